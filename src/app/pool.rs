@@ -1,0 +1,182 @@
+//! The pool of jobs: wiring each to the queue, starting it, and seeing it end.
+
+use std::collections::BTreeMap;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::Instant;
+
+use futures_util::FutureExt;
+use tokio::sync::watch;
+
+use super::{Config, Error, Job};
+use crate::kafka::{Cluster, DeadLetterTopic};
+use crate::model::{BoxFuture, DeadLetterSink, Failure, Problem};
+use crate::queue::{Intake, JobStatus, Queue};
+use crate::source::{Feed, Offered, Stop};
+
+type Ended = Result<JobStatus, Error>;
+type Report = watch::Sender<Option<Ended>>;
+
+/// Lets you wait for a job's end.
+#[derive(Clone, Debug)]
+pub struct JobHandle(watch::Receiver<Option<Ended>>);
+
+impl JobHandle {
+    /// Resolves to the job's last status once it has drained: because it is finished, was
+    /// removed, or the app was shut down.
+    ///
+    /// # Errors
+    /// If the job failed, or could not finish its drain.
+    pub async fn ended(&self) -> Result<JobStatus, Error> {
+        let mut receiver = self.0.clone();
+        let ended = receiver.wait_for(Option::is_some).await.ok().and_then(|ended| ended.clone());
+        ended.unwrap_or(Err(Error::ShutDown))
+    }
+}
+
+/// A job's ties to Kafka.
+pub(crate) struct Wiring {
+    pub feed: Option<Arc<Feed>>,
+    pub dead_letters: Option<Arc<DeadLetterTopic>>,
+}
+
+impl Wiring {
+    pub fn of(job: &Job, config: &Config, cluster: &Arc<Cluster>) -> Self {
+        let dead_letters = job
+            .dead_letter_topic_in(&config.app)
+            .map(|name| DeadLetterTopic::new(cluster, job.id(), &name));
+        let drain_timeout = config.scheduler.drain_timeout;
+        let feed = |source| {
+            Feed::new(
+                cluster,
+                job.id(),
+                source,
+                dead_letters.clone(),
+                job.until_drained,
+                drain_timeout,
+            )
+        };
+        Self { feed: job.source.clone().map(feed), dead_letters }
+    }
+}
+
+pub(super) struct Entry {
+    pub job: Job,
+    pub handle: JobHandle,
+    /// Set once started, for a job without a source.
+    pub offered: Option<Arc<Offered>>,
+    stop: watch::Sender<Option<Instant>>,
+    /// Taken by the job's task.
+    report: Option<Report>,
+}
+
+impl Entry {
+    pub fn has_started(&self) -> bool {
+        self.report.is_none()
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.handle.0.borrow().is_some()
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.stop.borrow().is_some()
+    }
+
+    /// An earlier deadline stands.
+    pub fn stop_by(&self, deadline: Instant) {
+        self.stop.send_modify(|set| _ = set.get_or_insert(deadline));
+        if let Some(report) = &self.report {
+            report.send_replace(Some(Ok(JobStatus {
+                id: self.job.id().to_owned(),
+                ..JobStatus::default()
+            })));
+        }
+    }
+
+    /// Gives the job its place in the queue. The future runs it, and returns its end
+    /// and where to report it.
+    pub fn start(
+        &mut self,
+        config: &Config,
+        queue: &Arc<Queue>,
+        cluster: &Arc<Cluster>,
+    ) -> Option<BoxFuture<'static, (Ended, Report)>> {
+        let has_ended = self.has_ended();
+        let (report, job) = (self.report.take_if(|_| !has_ended)?, &self.job);
+        let Wiring { feed, dead_letters } = Wiring::of(job, config, cluster);
+        let dead_letters: DeadLetterSink = match (job.on_dead_letter.clone(), dead_letters) {
+            (Some(store), _) => store,
+            (_, Some(topic)) => Arc::new(move |letter| Box::pin(topic.clone().write(letter))),
+            _ => {
+                Arc::new(|_| Box::pin(async { Err(Failure::retry("the job has no dead letters")) }))
+            }
+        };
+        let destination = job.handler.clone().map(|handler| handler.0);
+        let intake =
+            Arc::new(Intake::new(queue, job.id(), job.policy.clone(), destination, dead_letters));
+        let stop = Stop(self.stop.subscribe());
+        let source = match feed {
+            Some(feed) => feed.run(intake.clone(), stop).boxed(),
+            None => self
+                .offered
+                .insert(Offered::new(intake.clone(), &config.app))
+                .clone()
+                .run(stop)
+                .boxed(),
+        };
+        Some(Box::pin(async move {
+            let ended = AssertUnwindSafe(source).catch_unwind().await;
+            let ended = ended.unwrap_or_else(|_| Err(Problem::fatal("its source panicked")));
+            let status = intake.status();
+            intake.close();
+            let JobStatus { id: job, done, dead, .. } = &status;
+            tracing::info!(job, done, dead, "ended");
+            let ended = ended
+                .map_err(|problem| Error::JobFailed { job: job.clone(), problem })
+                .map(|()| status);
+            (ended, report)
+        }))
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Pool {
+    pub entries: BTreeMap<String, Entry>,
+}
+
+impl Pool {
+    pub fn add(&mut self, job: Job, app: &str) -> Result<&mut Entry, Error> {
+        let id = job.id().to_owned();
+        let invalid = |(problem, fix)| Error::Invalid(format!("`{id}` {problem}; {fix}"));
+        job.check(app).map_err(invalid)?;
+        self.release();
+        if self.entries.contains_key(&id) {
+            return Err(Error::DuplicateJob(id));
+        }
+        let group = |job: &Job| job.source.as_ref().map(|source| source.group_of(app, job.id()));
+        if job.source.as_ref().is_some_and(|source| source.topics.is_empty()) {
+            return Err(invalid(("has no topics".into(), "name at least one".into())));
+        } else if group(&job).is_some()
+            && self.entries.values().any(|other| group(&other.job) == group(&job))
+        {
+            return Err(invalid((
+                "has the group of another job".into(),
+                "give each its own".into(),
+            )));
+        }
+        let (report, ended) = watch::channel(None);
+        let entry = Entry {
+            job,
+            handle: JobHandle(ended),
+            offered: None,
+            stop: watch::Sender::new(None),
+            report: Some(report),
+        };
+        Ok(self.entries.entry(id).or_insert(entry))
+    }
+
+    pub fn release(&mut self) -> Vec<String> {
+        self.entries.extract_if(.., |_, entry| entry.has_ended()).map(|(id, _)| id).collect()
+    }
+}

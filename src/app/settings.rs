@@ -1,0 +1,149 @@
+//! All of `appdata.toml`.
+
+use std::collections::BTreeMap;
+use std::io::Read;
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::path::Path;
+
+use super::{Error, Job};
+use crate::config::{ConfigError, Table, read_document};
+use crate::kafka::KafkaSettings;
+use crate::model::{NAME_RULE, is_valid_name};
+use crate::queue::QueueSettings;
+use crate::scheduler::SchedulerSettings;
+
+/// Room for thousands of jobs.
+const MAX_FILE_BYTES: u64 = 4 << 20;
+
+/// The settings of one app.
+///
+/// ```
+/// let mut config = kollector::Config::new("shop");
+/// config.kafka.brokers = vec!["kafka-1:9092".into()];
+/// config.scheduler.max_workers = 1000;
+/// ```
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Config {
+    /// The prefix of its groups and its own topics.
+    pub app: String,
+    /// How to reach Kafka.
+    pub kafka: KafkaSettings,
+    /// The bounds of the queue.
+    pub queue: QueueSettings,
+    /// The size of the pool of workers.
+    pub scheduler: SchedulerSettings,
+    /// Where the binary serves its probes, if not on the usual port.
+    pub admin_listen: Option<SocketAddr>,
+    /// The enabled jobs, which are registered at the start.
+    pub jobs: Vec<Job>,
+}
+
+impl Config {
+    /// The default settings, and no jobs.
+    pub fn new(app: impl Into<String>) -> Self {
+        Self {
+            app: app.into(),
+            kafka: KafkaSettings::default(),
+            queue: QueueSettings::default(),
+            scheduler: SchedulerSettings::default(),
+            admin_listen: None,
+            jobs: Vec::new(),
+        }
+    }
+
+    /// Reads and checks a file. Relative paths in it start at its folder.
+    ///
+    /// # Errors
+    /// If it cannot be read, or with all of its mistakes.
+    pub fn load(file: impl AsRef<Path>) -> Result<Self, Error> {
+        Self::load_as(file.as_ref(), false)
+    }
+
+    /// Reads and checks a file's text. Relative paths in it start at the current folder.
+    ///
+    /// # Errors
+    /// With all of its mistakes.
+    pub fn parse(text: &str) -> Result<Self, ConfigError> {
+        read_document(text, Path::new("appdata.toml"), |root| Self::read(root, false))
+    }
+
+    /// With `whole_jobs`, there must be a job, and each needs its source and its handler.
+    pub(crate) fn load_as(file: &Path, whole_jobs: bool) -> Result<Self, Error> {
+        let unreadable =
+            |why: String| Error::Invalid(format!("cannot read {}: {why}", file.display()));
+        let mut bytes = Vec::new();
+        let read = std::fs::File::open(file)
+            .and_then(|it| it.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes));
+        if read.map_err(|error| unreadable(error.to_string()))? as u64 > MAX_FILE_BYTES {
+            return Err(unreadable("it is larger than 4 MiB".into()));
+        }
+        let text = String::from_utf8(bytes)
+            .map_err(|_| unreadable("it is not UTF-8; save it in that encoding".into()))?;
+        Ok(read_document(&text, file, |root| Self::read(root, whole_jobs))?)
+    }
+
+    fn read(root: &mut Table<'_>, whole_jobs: bool) -> Self {
+        let app = root.required("app", "\"shop\"").and_then(|value| {
+            let app = value.text()?;
+            if is_valid_name(&app) {
+                Some(app)
+            } else {
+                value.refuse("is no valid name", NAME_RULE)
+            }
+        });
+        let mut config = Self::new(app.unwrap_or_else(|| "app".into()));
+        root.update("kafka", &mut config.kafka);
+        root.update("queue", &mut config.queue);
+        root.update("scheduler", &mut config.scheduler);
+        let listen = root.table("admin").and_then(|mut admin| admin.value("listen"));
+        let resolve = |text: &str| text.to_socket_addrs().ok()?.next();
+        config.admin_listen =
+            listen.and_then(|it| it.parse("an address and a port", "\"127.0.0.1:9464\"", resolve));
+
+        let example = "{ print = { source = { type = \"kafka\", topics = [\"orders\"] }, handler = { type = \"stdout\" } } }";
+        let jobs = if whole_jobs { root.required("jobs", example) } else { root.value("jobs") };
+        let mut groups = BTreeMap::new();
+        for (id, value) in
+            jobs.and_then(|jobs| jobs.table()).map(Table::entries).unwrap_or_default()
+        {
+            let Some(mut table) = value.table() else { continue };
+            let (job, is_enabled) = Job::read(id, &mut table, whole_jobs);
+            if let Err((problem, fix)) = job.check(&config.app) {
+                value.mistake(problem, fix);
+            }
+            let group = job
+                .source
+                .as_ref()
+                .filter(|_| is_enabled)
+                .map(|source| source.group_of(&config.app, id));
+            if let Some(other) = group.and_then(|group| groups.insert(group, id)) {
+                value.mistake(
+                    format!("has the same group as `{other}`, so each would miss records"),
+                    "give each its own `source.group`",
+                );
+            }
+            config.jobs.extend(is_enabled.then_some(job));
+        }
+        config
+    }
+
+    /// For settings made in code; a file's have been checked.
+    pub(super) fn check(&self) -> Result<(), Error> {
+        let SchedulerSettings { min_workers, max_workers, idle_timeout, drain_timeout } =
+            self.scheduler;
+        let problem = if !is_valid_name(&self.app) {
+            format!("the app has no valid name: {NAME_RULE}")
+        } else if !(1..=max_workers).contains(&min_workers) {
+            "`min_workers` must be from 1 to `max_workers`".into()
+        } else if idle_timeout.is_zero() || idle_timeout.max(drain_timeout) > crate::config::LONGEST
+        {
+            "`idle_timeout` must be above zero, and like `drain_timeout` under ten years".into()
+        } else if self.queue.max_records == 0 || self.queue.max_bytes == 0 {
+            "the queue's bounds must be above zero".into()
+        } else {
+            return Ok(());
+        };
+        Err(Error::Invalid(problem))
+    }
+}

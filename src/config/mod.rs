@@ -1,0 +1,15 @@
+//! Reading `appdata.toml`: tables, values, units and the messages for mistakes.
+//!
+//! Each module reads its own settings from a [`Table`]. A mistake is recorded and reading goes
+//! on, so that one run reports them all.
+
+mod environment;
+mod mistake;
+mod table;
+mod units;
+mod value;
+
+pub use mistake::{ConfigError, Mistake};
+pub(crate) use table::{Table, read_document};
+pub(crate) use units::{Bytes, LONGEST};
+pub(crate) use value::{Setting, Value};

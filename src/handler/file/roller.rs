@@ -1,0 +1,151 @@
+//! Sorts one stream's records into files, and decides when to seal them.
+
+use std::time::Instant;
+
+use super::manifests::{CommitError, Manifests};
+use super::part::Part;
+use super::{Compression, FileOutput, cannot_write};
+use crate::handler::sequential::Writer;
+use crate::model::{Ack, Acks, Problem, Stream};
+use crate::record::{BadValue, LineEncoder, Offset, Record};
+
+/// Lines gather up to this size during a call.
+const WRITE_BYTES: usize = 256 * 1024;
+/// Between calls a stream keeps at most this much, so that a trickle still compresses well.
+const KEPT_BYTES: usize = 32 * 1024;
+/// The most files open for one stream. Only records whose times are far apart need several.
+const MAX_PARTS: usize = 32;
+
+/// A stream's files are sealed together, so that one offset says what they hold.
+pub(super) struct Roller {
+    output: FileOutput,
+    stream: Stream,
+    acks: Acks,
+    manifests: Manifests,
+    encoder: LineEncoder,
+    /// The one written last is at the end.
+    parts: Vec<Part>,
+    next: Offset,
+    seal_at: Option<Instant>,
+}
+
+fn problem(output: &FileOutput, stream: &Stream, error: CommitError) -> Problem {
+    match error {
+        CommitError::Io(error) => cannot_write(output.layout.root(), &error),
+        CommitError::Fenced => {
+            Problem::passing(format!("{}/{}: {error}", stream.topic, stream.partition))
+        }
+    }
+}
+
+impl Roller {
+    pub fn open(
+        output: FileOutput,
+        stream: Stream,
+        acks: Acks,
+    ) -> Result<(Self, Option<Offset>), Problem> {
+        let label = format!("{} {}/{}", stream.group, stream.topic, stream.partition);
+        let opened =
+            Manifests::open(output.layout.root(), output.layout.state_folder(&stream), label);
+        let (manifests, next_offset) = opened.map_err(|error| problem(&output, &stream, error))?;
+        let encoder = LineEncoder::new(output.encoding, stream.format);
+        let roller = Self {
+            output,
+            stream,
+            acks,
+            manifests,
+            encoder,
+            parts: Vec::new(),
+            next: 0,
+            seal_at: None,
+        };
+        Ok((roller, next_offset))
+    }
+
+    fn turn_to(&mut self, period: i64, offset: Offset) -> Result<(), CommitError> {
+        if let Some(index) = self.parts.iter().position(|part| part.period == period) {
+            self.parts[index..].rotate_left(1);
+            return Ok(());
+        }
+        if self.parts.len() == MAX_PARTS {
+            self.seal_parts()?;
+        }
+        self.parts.push(Part::new(self.manifests.stage()?, period, offset));
+        self.seal_at.get_or_insert_with(|| Instant::now() + self.output.max_age);
+        Ok(())
+    }
+
+    #[inline]
+    fn append_line(&mut self, record: &Record) -> Result<Result<(), BadValue>, CommitError> {
+        let period = self.output.layout.period_of(record.timestamp());
+        if self.parts.last().is_none_or(|part| part.period != period) {
+            self.turn_to(period, record.offset())?;
+        }
+        let part = self.parts.last_mut().expect("there is a part for the period");
+        if part.pending.capacity() == 0 {
+            part.pending.reserve(KEPT_BYTES);
+        }
+        if let Err(bad) = self.encoder.append(record, &mut part.pending) {
+            return Ok(Err(bad));
+        }
+        self.next = record.offset() + 1;
+        let room = self.output.max_bytes.saturating_sub(part.file_len);
+        if part.pending.len() >= WRITE_BYTES.min(room) {
+            part.write_pending(self.output.compression)?;
+            if part.file_len >= self.output.max_bytes {
+                self.seal_parts()?;
+            }
+        }
+        Ok(Ok(()))
+    }
+
+    fn release_buffers(&mut self) -> Result<(), CommitError> {
+        let compression = self.output.compression;
+        let pending: usize = self.parts.iter().map(|part| part.pending.len()).sum();
+        for part in &mut self.parts {
+            if compression == Compression::None || pending > KEPT_BYTES {
+                part.write_pending(compression)?;
+            }
+            part.pending.shrink_to_fit();
+        }
+        Ok(())
+    }
+
+    fn seal_parts(&mut self) -> Result<(), CommitError> {
+        self.seal_at = None;
+        let FileOutput { layout, compression, .. } = &self.output;
+        let mut files = Vec::new();
+        for mut part in self.parts.drain(..) {
+            part.write_pending(*compression)?;
+            if part.file_len > 0 {
+                let path =
+                    layout.sealed_path(&self.stream, part.period, part.first_offset, *compression);
+                files.push((part.staged, path));
+            }
+        }
+        if !files.is_empty() {
+            self.manifests.commit(Some(self.next), files)?;
+            self.acks.send(Ack::Durable(self.next));
+        }
+        Ok(())
+    }
+}
+
+impl Writer for Roller {
+    #[inline]
+    fn append(&mut self, record: &Record) -> Result<Result<(), BadValue>, Problem> {
+        self.append_line(record).map_err(|error| problem(&self.output, &self.stream, error))
+    }
+
+    fn end_call(&mut self) -> Result<(), Problem> {
+        self.release_buffers().map_err(|error| problem(&self.output, &self.stream, error))
+    }
+
+    fn seal(&mut self) -> Result<(), Problem> {
+        self.seal_parts().map_err(|error| problem(&self.output, &self.stream, error))
+    }
+
+    fn seal_at(&self) -> Option<Instant> {
+        self.seal_at
+    }
+}

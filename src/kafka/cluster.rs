@@ -1,0 +1,125 @@
+//! The clients that all jobs share. Each connects when it is first needed.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use rdkafka::metadata::Metadata;
+use rdkafka::producer::{Producer, ThreadedProducer};
+use tokio::sync::oneshot;
+
+use super::context::{Context, Shared, code_of};
+use super::properties::Role;
+use super::{Code, KafkaSettings, REQUEST_TIMEOUT, native};
+use crate::model::Problem;
+use crate::record::Record;
+
+/// What the cluster says of a topic.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Topic {
+    /// Zero before Kafka 2.8.
+    pub id: u128,
+    pub partitions: i32,
+    pub leaderless: Vec<i32>,
+    pub may_read: bool,
+    pub may_write: bool,
+}
+
+type Client = Arc<ThreadedProducer<Context>>;
+
+pub(crate) struct Cluster {
+    app: String,
+    pub(super) shared: Arc<Shared>,
+    /// Apart from the producer, which would need the right to write just to connect.
+    admin: Mutex<Option<Client>>,
+    producer: Mutex<Option<Client>>,
+}
+
+impl Cluster {
+    pub fn new(app: &str, settings: KafkaSettings) -> Arc<Self> {
+        let shared = Shared::new(settings);
+        Arc::new(Self {
+            app: app.to_owned(),
+            shared,
+            admin: Mutex::default(),
+            producer: Mutex::default(),
+        })
+    }
+
+    pub fn app(&self) -> &str {
+        &self.app
+    }
+
+    fn client(&self, role: Role) -> Result<Client, Problem> {
+        let mut slot = if role == Role::Admin { self.admin.lock() } else { self.producer.lock() };
+        if let Some(client) = slot.as_ref().filter(|client| client.client().fatal_error().is_none())
+        {
+            return Ok(client.clone());
+        }
+        let config =
+            self.shared.settings.client_config(role, &format!("kollector.{}", self.app), &[]);
+        let client = config.create_with_context(Context::new(&self.shared, Arc::new(drop)));
+        Ok(slot.insert(Arc::new(client.map_err(|error| self.shared.not_created(&error))?)).clone())
+    }
+
+    /// Finds out whether librdkafka accepts the settings together, and starts connecting.
+    pub fn connect(&self) -> Result<(), Problem> {
+        self.client(Role::Admin).map(drop)
+    }
+
+    fn unreachable(&self, code: Code) -> Problem {
+        Problem::passing(self.shared.unreachable(code))
+    }
+
+    fn metadata(&self, topic: Option<&str>) -> Result<Metadata, Problem> {
+        let metadata = self.client(Role::Admin)?.client().fetch_metadata(topic, REQUEST_TIMEOUT);
+        metadata.map_err(|error| self.unreachable(code_of(error)))
+    }
+
+    /// The topics that this user may see. It blocks.
+    pub fn topic_names(&self) -> Result<Vec<String>, Problem> {
+        Ok(self.metadata(None)?.topics().iter().map(|topic| topic.name().to_owned()).collect())
+    }
+
+    /// It blocks.
+    pub fn describe(
+        &self,
+        names: impl IntoIterator<Item = String>,
+    ) -> Result<BTreeMap<String, Result<Topic, Code>>, Problem> {
+        let mut names: Vec<String> = names.into_iter().collect();
+        names.sort();
+        names.dedup();
+        let Some(first) = names.first() else { return Ok(BTreeMap::new()) };
+        // Left alone, librdkafka would wait for the controller, and the embedded broker has none.
+        let brokers: Vec<i32> =
+            self.metadata(Some(first))?.brokers().iter().map(|it| it.id()).collect();
+        let broker =
+            fastrand::choice(brokers).ok_or_else(|| self.unreachable(Code::AllBrokersDown))?;
+        let topics = native::describe_topics(self.client(Role::Admin)?.client(), broker, &names);
+        Ok(topics.map_err(|code| self.unreachable(code))?.into_iter().collect())
+    }
+
+    /// It blocks. The inner error is the broker's refusal.
+    pub(super) fn create_topic(
+        &self,
+        name: &str,
+        settings: &[(&str, &str)],
+        validate_only: bool,
+    ) -> Result<Result<(), Code>, Problem> {
+        let created =
+            native::create_topic(self.client(Role::Admin)?.client(), name, settings, validate_only);
+        created.map_err(|code| self.unreachable(code))
+    }
+
+    /// Resolves once all replicas have the record.
+    pub(super) async fn produce(&self, topic: &str, record: &Record) -> Result<(), Problem> {
+        let (producer, (waiter, delivery)) = (self.client(Role::Producer)?, oneshot::channel());
+        let delivered = match native::produce(producer.client(), topic, record, Box::new(waiter)) {
+            Ok(()) => delivery.await.unwrap_or(Err(Code::Fail)),
+            refused => refused,
+        };
+        delivered.map_err(|code| {
+            Problem::passing(format!("cannot write to the topic `{topic}`: {code}"))
+        })
+    }
+}

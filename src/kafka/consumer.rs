@@ -1,0 +1,269 @@
+//! One job's consumer.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer as _};
+use rdkafka::error::{KafkaError, KafkaResult};
+use rdkafka::{Offset as Position, TopicPartitionList};
+
+use super::context::{Context, Listener, code_of, origins};
+use super::native::{self, Queues};
+use super::properties::Role;
+use super::{Cluster, Code, GroupEvent, Messages, REQUEST_TIMEOUT};
+use crate::model::Problem;
+use crate::record::{Offset, Origin};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Commit {
+    pub offset: Offset,
+    pub metadata: Vec<u8>,
+}
+
+/// A place in a partition.
+#[derive(Clone, Copy)]
+pub(crate) enum Edge {
+    Start,
+    /// Where the first open transaction starts, if there is one.
+    End,
+    /// The first record at or after this many milliseconds since the Unix epoch.
+    Time(i64),
+}
+
+/// Dropping it leaves the group, which can block for as long as the coordinator is down.
+pub(crate) struct Consumer {
+    group: String,
+    queues: Queues,
+    client: Arc<BaseConsumer<Context>>,
+}
+
+fn list_of<'a>(positions: impl IntoIterator<Item = (&'a Origin, Position)>) -> TopicPartitionList {
+    let mut list = TopicPartitionList::new();
+    for (origin, position) in positions {
+        // Only a negative absolute offset is refused, and it would then be left invalid.
+        _ = list.add_partition(&origin.topic, origin.partition).set_offset(position);
+    }
+    list
+}
+
+fn all_at<'a>(
+    origins: impl IntoIterator<Item = &'a Origin>,
+    position: Position,
+) -> TopicPartitionList {
+    list_of(origins.into_iter().map(|origin| (origin, position)))
+}
+
+impl Consumer {
+    /// Its prefetch is sized for a job that may queue this many records and bytes. `listener` is
+    /// also called on librdkafka's threads, and must not block.
+    pub fn new(
+        cluster: &Cluster,
+        group: &str,
+        (records, bytes): (usize, usize),
+        listener: impl Fn(GroupEvent) + Send + Sync + 'static,
+    ) -> Result<Self, Problem> {
+        // These count compressed bytes, and a fetch in flight overshoots the prefetch's limit.
+        let fetch = (bytes / 32).clamp(128 << 10, 32 << 20);
+        let own = [
+            ("group.id", group.to_owned()),
+            ("queued.min.messages", (records / 5).clamp(100, 1_000_000).to_string()),
+            ("queued.max.messages.kbytes", (bytes / 8 / 1024).clamp(64, 1 << 20).to_string()),
+            ("fetch.max.bytes", fetch.to_string()),
+            ("max.partition.fetch.bytes", (fetch / 8).max(64 << 10).to_string()),
+        ];
+        let (shared, listener): (_, Listener) = (&cluster.shared, Arc::new(listener));
+        let config = shared.settings.client_config(
+            Role::Consumer,
+            &format!("kollector.{}", cluster.app()),
+            &own,
+        );
+        let client = config.create_with_context(Context::new(shared, listener.clone()));
+        let client = Arc::new(client.map_err(|error| shared.not_created(&error))?);
+        Ok(Self {
+            group: group.to_owned(),
+            queues: Queues::new(Arc::clone(&client), listener),
+            client,
+        })
+    }
+
+    pub fn problem(&self, code: Code) -> Problem {
+        let group = &self.group;
+        match code {
+            Code::GroupAuthorizationFailed => {
+                Problem::lasting(format!("an ACL denies reading as the group `{group}`"))
+            }
+            Code::TopicAuthorizationFailed => {
+                Problem::lasting(format!("an ACL denies the group `{group}` a topic"))
+            }
+            Code::OperationTimedOut | Code::BrokerTransportFailure | Code::AllBrokersDown => {
+                Problem::passing(self.client.context().shared.unreachable(code))
+            }
+            code => Problem::passing(format!("a request for the group `{group}` failed: {code}")),
+        }
+    }
+
+    fn checked<T>(&self, result: KafkaResult<T>) -> Result<T, Problem> {
+        result.map_err(|error| self.problem(code_of(error)))
+    }
+
+    pub fn subscribe<'a>(&self, topics: impl Iterator<Item = &'a str>) -> Result<(), Problem> {
+        self.checked(self.client.subscribe(&topics.collect::<Vec<_>>()))
+    }
+
+    /// Runs the callbacks that are due. Returns `false` if the consumer must be replaced.
+    pub fn serve(&self) -> bool {
+        loop {
+            // Records come by the data queue, so one here would be out of order.
+            if let Some(Ok(_) | Err(KafkaError::MessageConsumptionFatal(_))) =
+                self.client.poll(Duration::ZERO)
+            {
+                return false;
+            }
+            if !self.has_callbacks() {
+                return true;
+            }
+        }
+    }
+
+    pub fn has_callbacks(&self) -> bool {
+        self.queues.has_control_events()
+    }
+
+    pub fn take(&self) -> Messages<'_> {
+        self.queues.take()
+    }
+
+    /// Accepts partitions, paused.
+    pub fn assign(&self, origins: &[Origin]) -> Result<(), Problem> {
+        let _known: Vec<_> = origins.iter().map(|origin| self.queues.forward(origin)).collect();
+        self.pause(origins);
+        // Any absolute offset spares a lookup; a seek follows before the first fetch.
+        self.checked(self.client.incremental_assign(&all_at(origins, Position::Offset(0))))
+    }
+
+    pub fn unassign(&self, origins: &[Origin]) -> Result<(), Problem> {
+        self.checked(self.client.incremental_unassign(&all_at(origins, Position::Invalid)))
+    }
+
+    /// Whether the partitions may already belong to another member.
+    pub fn is_assignment_lost(&self) -> bool {
+        self.client.assignment_lost()
+    }
+
+    /// Also discards their prefetch. If it fails, the caller discards what arrives.
+    pub fn pause(&self, origins: &[Origin]) {
+        if !origins.is_empty() {
+            _ = self.client.pause(&all_at(origins, Position::Invalid));
+        }
+    }
+
+    /// Fetches from these offsets on, paused or not before. Returns the partitions for which that
+    /// has taken effect; the others are not yet started, and need another try.
+    pub fn fetch_from(&self, offsets: &BTreeMap<Origin, Offset>) -> Vec<Origin> {
+        let seek = |list| {
+            let Ok(list) = self.client.seek_partitions(list, REQUEST_TIMEOUT) else {
+                return Vec::new();
+            };
+            let moved = list.elements().into_iter().map(|element| element.error().is_ok());
+            origins(&list)
+                .into_iter()
+                .zip(moved)
+                .filter_map(|(origin, ok)| ok.then_some(origin))
+                .collect()
+        };
+        // The first seek keeps the old position from being fetched. Resuming does not wake the
+        // broker's thread, but a seek that changes the partition's state does.
+        let first =
+            |offset| if offset == 0 { Position::Beginning } else { Position::Offset(offset) };
+        let started: Vec<Origin> =
+            seek(list_of(offsets.iter().map(|(origin, offset)| (origin, first(*offset)))));
+        if started.is_empty() || self.client.resume(&all_at(&started, Position::Invalid)).is_err() {
+            return Vec::new();
+        }
+        seek(list_of(started.iter().map(|origin| (origin, Position::Offset(offsets[origin])))))
+    }
+
+    pub fn cached_end(&self, origin: &Origin) -> Offset {
+        native::cached_end(&self.client, origin)
+    }
+
+    fn commit_list(commits: Vec<(Origin, Offset, String)>) -> TopicPartitionList {
+        let mut list = TopicPartitionList::new();
+        for (origin, offset, metadata) in commits {
+            let mut element = list.add_partition(&origin.topic, origin.partition);
+            _ = element.set_offset(Position::Offset(offset));
+            element.set_metadata(metadata);
+        }
+        list
+    }
+
+    /// [`GroupEvent::Committed`] follows.
+    pub fn start_commit(&self, commits: Vec<(Origin, Offset, String)>) -> Result<(), Code> {
+        native::commit(&self.queues, &Self::commit_list(commits))
+    }
+
+    /// Commits from outside the group, which Kafka allows only while it has no members. It blocks.
+    pub fn seed(&self, commits: Vec<(Origin, Offset, String)>) -> Result<(), Problem> {
+        self.checked(self.client.commit(&Self::commit_list(commits), CommitMode::Sync))
+    }
+
+    /// The group's commits for those of `origins` that have one. It blocks.
+    pub fn committed(&self, origins: &[Origin]) -> Result<BTreeMap<Origin, Commit>, Problem> {
+        if origins.is_empty() {
+            return Ok(BTreeMap::new());
+        }
+        let list = self.checked(
+            self.client.committed_offsets(all_at(origins, Position::Invalid), REQUEST_TIMEOUT),
+        )?;
+        let commit = |((origin, offset), metadata): ((_, Option<_>), &[u8])| {
+            Some((origin, Commit { offset: offset?, metadata: metadata.to_vec() }))
+        };
+        Ok(self
+            .offsets_in(&list)?
+            .into_iter()
+            .zip(native::metadata_of(&list))
+            .filter_map(commit)
+            .collect())
+    }
+
+    /// Leaves out partitions that have no record at or after a time. It blocks.
+    pub fn offsets(
+        &self,
+        origins: &[Origin],
+        edge: Edge,
+    ) -> Result<BTreeMap<Origin, Offset>, Problem> {
+        if origins.is_empty() {
+            return Ok(BTreeMap::new());
+        }
+        let time = match edge {
+            Edge::Start => Position::Beginning,
+            Edge::End => Position::End,
+            Edge::Time(millis) => Position::Offset(millis.max(0)),
+        };
+        let list =
+            self.checked(self.client.offsets_for_times(all_at(origins, time), REQUEST_TIMEOUT))?;
+        let found: BTreeMap<_, _> =
+            self.offsets_in(&list)?.into_iter().filter_map(|(at, it)| Some((at, it?))).collect();
+        let is_whole = matches!(edge, Edge::Time(_)) || found.len() == origins.len();
+        if is_whole { Ok(found) } else { Err(self.problem(Code::LeaderNotAvailable)) }
+    }
+
+    fn offsets_in(
+        &self,
+        list: &TopicPartitionList,
+    ) -> Result<Vec<(Origin, Option<Offset>)>, Problem> {
+        let elements = list.elements();
+        self.checked(elements.iter().try_for_each(|element| element.error()))?;
+        let offsets =
+            elements.iter().map(|element| element.offset().to_raw().filter(|offset| *offset >= 0));
+        Ok(origins(list).into_iter().zip(offsets).collect())
+    }
+}
+
+impl Drop for Consumer {
+    fn drop(&mut self) {
+        self.client.context().closing.store(true, Ordering::Relaxed);
+    }
+}

@@ -1,0 +1,169 @@
+//! What librdkafka calls back: logs, errors, tokens, rebalances, commits and deliveries.
+
+use std::error::Error;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use rdkafka::client::OAuthToken;
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
+use rdkafka::error::{KafkaError, KafkaResult};
+use rdkafka::producer::{DeliveryResult, ProducerContext};
+use rdkafka::types::RDKafkaRespErr;
+use rdkafka::{ClientContext, TopicPartitionList};
+use tokio::sync::oneshot;
+
+use super::token::Tokens;
+use super::{Code, KafkaSettings};
+use crate::model::Problem;
+use crate::record::Origin;
+
+/// librdkafka repeats an unchanged error only every 30 seconds.
+const ERROR_MEMORY: Duration = Duration::from_secs(45);
+
+/// What all clients of one app share.
+pub(super) struct Shared {
+    pub settings: KafkaSettings,
+    tokens: Tokens,
+    /// Requests only time out; this is why.
+    connection_error: Mutex<Option<(Instant, String)>>,
+}
+
+impl Shared {
+    pub fn new(settings: KafkaSettings) -> Arc<Self> {
+        Arc::new(Self { settings, tokens: Tokens::default(), connection_error: Mutex::default() })
+    }
+
+    pub fn unreachable(&self, code: Code) -> String {
+        let recent =
+            self.connection_error.lock().clone().filter(|(at, _)| at.elapsed() < ERROR_MEMORY);
+        let why = recent.map_or(code.to_string(), |(_, why)| why);
+        format!("cannot reach Kafka at {}: {why}", self.settings.brokers.join(","))
+    }
+
+    pub fn not_created(&self, error: &KafkaError) -> Problem {
+        Problem::fatal(self.settings.redact(&format!("`kafka.properties` are refused: {error}")))
+    }
+}
+
+/// What happens to a consumer, apart from records.
+#[derive(Debug)]
+pub(crate) enum GroupEvent {
+    /// Records or callbacks wait to be served.
+    Wake,
+    /// The group waits for [`super::Consumer::assign`].
+    Assign(Vec<Origin>),
+    /// The group waits for [`super::Consumer::unassign`].
+    Revoke(Vec<Origin>),
+    /// How the commit in flight ended, for each partition.
+    Committed(Vec<(Origin, Result<(), Code>)>),
+    Error(Code, String),
+}
+
+pub(super) type Listener = Arc<dyn Fn(GroupEvent) + Send + Sync>;
+
+pub(super) struct Context {
+    pub shared: Arc<Shared>,
+    listener: Listener,
+    /// Once set, nobody listens, and rebalances are answered at once.
+    pub closing: AtomicBool,
+}
+
+impl Context {
+    pub fn new(shared: &Arc<Shared>, listener: Listener) -> Self {
+        Self { shared: shared.clone(), listener, closing: AtomicBool::new(false) }
+    }
+}
+
+pub(super) fn origins(list: &TopicPartitionList) -> Vec<Origin> {
+    let elements = list.elements();
+    elements
+        .iter()
+        .map(|it| Origin { topic: it.topic().to_owned(), partition: it.partition() })
+        .collect()
+}
+
+pub(super) fn code_of(error: KafkaError) -> Code {
+    error.rdkafka_error_code().unwrap_or(Code::Fail)
+}
+
+impl ClientContext for Context {
+    const ENABLE_REFRESH_OAUTH_TOKEN: bool = true;
+
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        let message = self.shared.settings.redact(message);
+        // Failed connections are reported once, by whoever needs them. Each client gets all
+        // properties, and remarks on those for other kinds.
+        if level as i32 <= RDKafkaLogLevel::Warning as i32
+            && !matches!(facility, "FAIL" | "CONFWARN" | "ERROR")
+        {
+            tracing::warn!(target: "librdkafka", facility, "{message}");
+        } else {
+            tracing::debug!(target: "librdkafka", facility, "{message}");
+        }
+    }
+
+    fn stats_raw(&self, _: &[u8]) {}
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        // What follows " (after " is timing, which would make each report differ.
+        let reason = self.shared.settings.redact(reason.split(" (after ").next().unwrap_or(reason));
+        tracing::debug!(target: "librdkafka", "{reason}");
+        match code_of(error) {
+            Code::AllBrokersDown | Code::PartitionEOF => {}
+            Code::BrokerTransportFailure
+            | Code::Resolve
+            | Code::SSL
+            | Code::Authentication
+            | Code::OperationTimedOut => {
+                *self.shared.connection_error.lock() = Some((Instant::now(), reason));
+            }
+            code => (self.listener)(GroupEvent::Error(code, reason)),
+        }
+    }
+
+    fn generate_oauth_token(&self, _: Option<&str>) -> Result<OAuthToken, Box<dyn Error>> {
+        let Shared { settings, tokens, .. } = &*self.shared;
+        let token = tokens.get(&settings.token_command, &settings.folder)?;
+        Ok(OAuthToken {
+            token: token.text,
+            principal_name: "kollector".into(),
+            lifetime_ms: token.expires,
+        })
+    }
+}
+
+impl ConsumerContext for Context {
+    fn rebalance(
+        &self,
+        consumer: &BaseConsumer<Self>,
+        kind: RDKafkaRespErr,
+        list: &mut TopicPartitionList,
+    ) {
+        let is_assign = kind == RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS;
+        match (self.closing.load(Ordering::Relaxed), is_assign) {
+            (false, true) => (self.listener)(GroupEvent::Assign(origins(list))),
+            (false, false) => (self.listener)(GroupEvent::Revoke(origins(list))),
+            (true, true) => _ = consumer.incremental_assign(list),
+            (true, false) => _ = consumer.incremental_unassign(list),
+        }
+    }
+
+    fn commit_callback(&self, overall: KafkaResult<()>, list: &TopicPartitionList) {
+        let results =
+            list.elements().into_iter().map(|it| it.error().and(overall.clone()).map_err(code_of));
+        (self.listener)(GroupEvent::Committed(origins(list).into_iter().zip(results).collect()));
+    }
+}
+
+pub(super) type Delivery = oneshot::Sender<Result<(), Code>>;
+
+impl ProducerContext for Context {
+    type DeliveryOpaque = Box<Delivery>;
+
+    fn delivery(&self, result: &DeliveryResult<'_>, waiter: Box<Delivery>) {
+        _ = waiter.send(result.as_ref().map(drop).map_err(|(error, _)| code_of(error.clone())));
+    }
+}

@@ -1,0 +1,194 @@
+//! How to reach Kafka.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use rdkafka::ClientConfig;
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::error::KafkaError;
+
+use super::properties::{CLASSIC_ONLY, FIXED, Role, canonical, defaults, is_secret};
+use crate::config::{Setting, Value};
+use crate::model::Problem;
+
+/// How to reach Kafka. Its `Debug` form shows no property's value.
+#[derive(Clone)]
+pub struct KafkaSettings {
+    /// Any of the cluster's brokers, as `host:port`.
+    pub brokers: Vec<String>,
+    /// A program and its arguments, which print an OAUTHBEARER token. Empty for none.
+    pub token_command: Vec<String>,
+    /// Where `token_command` runs.
+    pub(super) folder: PathBuf,
+    properties: BTreeMap<String, String>,
+}
+
+impl Default for KafkaSettings {
+    fn default() -> Self {
+        Self {
+            brokers: vec!["127.0.0.1:9092".into()],
+            token_command: Vec::new(),
+            folder: ".".into(),
+            properties: BTreeMap::new(),
+        }
+    }
+}
+
+impl fmt::Debug for KafkaSettings {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = out.debug_struct("KafkaSettings");
+        fields.field("brokers", &self.brokers).field("properties", &self.properties.keys());
+        fields.finish_non_exhaustive()
+    }
+}
+
+/// What is wrong with a property, and how to mend it.
+type Refusal = (String, String);
+
+impl KafkaSettings {
+    /// Sets one of librdkafka's properties, for all clients.
+    ///
+    /// # Errors
+    /// If librdkafka refuses it, or it would break one of Kollector's promises.
+    pub fn set_property(&mut self, name: &str, value: &str) -> Result<(), Problem> {
+        self.set(name, value)
+            .map_err(|(problem, fix)| Problem::fatal(format!("`{name}` {problem}; {fix}")))
+    }
+
+    fn set(&mut self, name: &str, value: &str) -> Result<(), Refusal> {
+        let name = canonical(name);
+        if let Some(fixed) = FIXED.iter().find(|fixed| fixed.name == name) {
+            let agrees = fixed.setting.is_some_and(|(_, ours)| ours.eq_ignore_ascii_case(value));
+            let refusal = (format!("cannot be changed: {}", fixed.reason), "remove it".into());
+            return if agrees { Ok(()) } else { Err(refusal) };
+        }
+        if let Err(error) = ClientConfig::new().set(name, value).create_native_config() {
+            let why = match error {
+                KafkaError::ClientConfig(_, why, ..) => {
+                    why.replace(&format!("\"{value}\""), "given")
+                }
+                _ => "it holds a NUL character".into(),
+            };
+            let fix = "see CONFIGURATION.md of librdkafka, whose names differ from Java's";
+            return Err((format!("is refused by librdkafka: {why}"), fix.into()));
+        }
+        self.properties.insert(name.to_owned(), value.to_owned());
+        Ok(())
+    }
+
+    fn uses_classic_protocol(&self) -> bool {
+        self.properties.get("group.protocol").is_none_or(|it| it.eq_ignore_ascii_case("classic"))
+    }
+
+    /// `own` are defaults for this one client.
+    pub(super) fn client_config(
+        &self,
+        role: Role,
+        client_id: &str,
+        own: &[(&str, String)],
+    ) -> ClientConfig {
+        let mut config = ClientConfig::new();
+        config.set("client.id", client_id).set("bootstrap.servers", self.brokers.join(","));
+        if !self.token_command.is_empty() {
+            config.set("security.protocol", "sasl_ssl").set("sasl.mechanism", "OAUTHBEARER");
+        }
+        let own = own.iter().map(|(name, value)| (*name, value.as_str()));
+        let users = self.properties.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+        let fixed = FIXED
+            .iter()
+            .filter_map(|it| Some((it.name, it.setting.filter(|(of, _)| *of == role)?.1)));
+        for (name, value) in defaults(role).chain(own).chain(users).chain(fixed) {
+            config.set(name, value);
+        }
+        if role == Role::Consumer {
+            // For a consumer this is only a floor under `fetch.max.bytes`.
+            config.set("message.max.bytes", "1000");
+        }
+        if !self.uses_classic_protocol() {
+            CLASSIC_ONLY.iter().for_each(|name| _ = config.remove(name));
+        }
+        let is_debugging = self.properties.contains_key("debug");
+        config.set_log_level(if is_debugging {
+            RDKafkaLogLevel::Debug
+        } else {
+            RDKafkaLogLevel::Warning
+        });
+        config
+    }
+
+    /// For text from librdkafka or a broker, which may echo what it was given.
+    pub(super) fn redact(&self, text: &str) -> String {
+        let secrets =
+            self.properties.iter().filter(|(name, value)| is_secret(name) && !value.is_empty());
+        secrets.fold(text.to_owned(), |text, (_, secret)| text.replace(secret, "[redacted]"))
+    }
+
+    /// Unquoted, `a.b = 1` is a nested table in TOML; here it means the property `a.b`.
+    fn read_properties<'a>(
+        &mut self,
+        prefix: &str,
+        value: &Value<'a>,
+        classic: &mut Vec<Value<'a>>,
+    ) {
+        for (key, value) in value.table().map(|table| table.entries()).unwrap_or_default() {
+            let name = format!("{prefix}{key}");
+            if value.is_table() {
+                self.read_properties(&format!("{name}."), &value, classic);
+                continue;
+            }
+            let Some(mut text) = value.text() else { continue };
+            if name.starts_with("ssl.") && name.ends_with(".location") && text != "probe" {
+                text = value.folder().join(text).to_string_lossy().into_owned();
+                if !Path::new(&text).exists() {
+                    value.mistake(
+                        "names a file that does not exist",
+                        "give its path from this file's folder",
+                    );
+                }
+            }
+            if let Err((problem, fix)) = self.set(&name, &text) {
+                value.mistake(problem, fix);
+            } else if CLASSIC_ONLY.contains(&name.as_str()) {
+                classic.push(value);
+            }
+        }
+    }
+}
+
+fn read_brokers(list: &str) -> Option<Vec<String>> {
+    let is_address = |broker: &String| {
+        let port = broker
+            .rsplit_once(':')
+            .filter(|_| !broker.ends_with(']'))
+            .map_or("9092", |(_, port)| port);
+        !broker.is_empty() && !broker.contains([' ', '@']) && port.parse::<u16>().is_ok()
+    };
+    let brokers: Vec<String> = list.split(',').map(|broker| broker.trim().to_owned()).collect();
+    brokers.iter().all(is_address).then_some(brokers)
+}
+
+impl Setting for KafkaSettings {
+    fn read(value: &Value<'_>) -> Option<Self> {
+        let mut table = value.table()?;
+        let mut kafka = Self { folder: value.folder().to_owned(), ..Self::default() };
+        if let Some(brokers) = table.value("brokers") {
+            let read = |item: &Value<'_>| {
+                item.parse("hosts with their ports", "[\"kafka-1:9092\"]", read_brokers)
+            };
+            kafka.brokers = brokers.list(read).unwrap_or_default().concat();
+        }
+        table.update("token_command", &mut kafka.token_command);
+        let mut classic = Vec::new();
+        if let Some(properties) = table.value("properties") {
+            kafka.read_properties("", &properties, &mut classic);
+        }
+        for value in classic.iter().filter(|_| !kafka.uses_classic_protocol()) {
+            value.mistake(
+                "is the broker's to set when `group.protocol` is \"consumer\"",
+                "remove it",
+            );
+        }
+        Some(kafka)
+    }
+}

@@ -1,0 +1,74 @@
+//! Gets every record of a Kafka topic handled, far past the partition count, with each key in
+//! order and nothing lost.
+//!
+//! ```no_run
+//! use kollector::{AppManager, Config, Handler, Job, Record};
+//!
+//! #[tokio::main]
+//! async fn main() -> Result<(), kollector::Error> {
+//!     let app = AppManager::new(Config::new("shop"))?;
+//!     let notify = Handler::new(|order: Record| async move {
+//!         println!("{}", order.id());
+//!         Ok(())
+//!     });
+//!     app.register_job(Job::new("notify").topics(["orders"]).handler(notify))?;
+//!     app.run().await
+//! }
+//! ```
+//!
+//! Start with [`AppManager`], [`Job`] and [`Handler`].
+
+#![deny(unsafe_code)]
+#![warn(missing_docs, clippy::undocumented_unsafe_blocks)]
+
+// From the top down: a module imports only those below it.
+#[doc(hidden)]
+pub mod cli;
+
+mod admin;
+
+mod app;
+
+mod source;
+
+mod handler;
+
+mod kafka;
+
+mod scheduler;
+
+mod queue;
+
+mod ledger;
+mod policy;
+
+mod model;
+
+mod record;
+
+mod config;
+
+pub use app::{AppManager, Config, Error, Job, JobHandle, Status};
+pub use config::{ConfigError, Mistake};
+pub use handler::{Compression, FileOutput, Handler};
+pub use kafka::KafkaSettings;
+pub use model::{DeadLetter, Failure, FailureKind, Outcome, Problem};
+pub use policy::{Batch, Order, Policy, Retry};
+pub use queue::{JobStatus, Lease, QueueSettings};
+pub use record::{BadValue, Encoding, Format, Header, Offset, Record};
+pub use scheduler::SchedulerSettings;
+pub use source::{KafkaSource, OfferError, OnGap, Start};
+
+/// For [`Handler::custom`]: a destination that keeps state for each partition, or that becomes
+/// durable only after its calls.
+pub mod destination {
+    pub use crate::model::{
+        Ack, Acks, BoxFuture, Calls, Destination, Limits, Opened, Report, Sink, Stream,
+    };
+}
+
+/// librdkafka allocates each message on one thread and frees it on another, which costs the
+/// system's allocator half of the throughput.
+#[cfg(feature = "mimalloc")]
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;

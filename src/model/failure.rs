@@ -1,0 +1,143 @@
+//! How a call ends, and why a job cannot go on.
+
+use std::any::Any;
+use std::error::Error;
+use std::fmt;
+use std::sync::Arc;
+
+use crate::record::BadValue;
+
+/// Longer messages are cut, so that they fit a log line and a dead letter's header.
+const MAX_MESSAGE_BYTES: usize = 1024;
+
+/// How a call ended. `Ok` means done.
+pub type Outcome = Result<(), Failure>;
+
+/// What should follow a failed call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FailureKind {
+    /// Spend an attempt and try again after a backoff.
+    Retry,
+    /// The record can never succeed: send it to dead letters.
+    Reject,
+    /// The destination is down: spend nothing, slow the whole job, and probe.
+    Unavailable,
+}
+
+/// A failed call. Any error converts to one that retries, so `?` works in a handler.
+///
+/// ```
+/// use kollector::{Failure, Outcome, Record};
+///
+/// fn handle(record: &Record) -> Outcome {
+///     let total: i64 = record.json()?;
+///     if total < 0 {
+///         return Err(Failure::reject("a negative total"));
+///     }
+///     Ok(())
+/// }
+/// assert!(handle(&Record::new("-1")).is_err());
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Failure {
+    kind: FailureKind,
+    message: Arc<str>,
+}
+
+impl Failure {
+    fn new(kind: FailureKind, message: impl fmt::Display) -> Self {
+        let message = message.to_string();
+        Self { kind, message: message[..message.floor_char_boundary(MAX_MESSAGE_BYTES)].into() }
+    }
+
+    /// See [`FailureKind::Retry`].
+    pub fn retry(message: impl fmt::Display) -> Self {
+        Self::new(FailureKind::Retry, message)
+    }
+
+    /// See [`FailureKind::Reject`].
+    pub fn reject(message: impl fmt::Display) -> Self {
+        Self::new(FailureKind::Reject, message)
+    }
+
+    /// See [`FailureKind::Unavailable`].
+    pub fn unavailable(message: impl fmt::Display) -> Self {
+        Self::new(FailureKind::Unavailable, message)
+    }
+
+    pub(crate) fn from_panic(payload: Box<dyn Any + Send>) -> Self {
+        let text = payload.downcast_ref::<String>().map(String::as_str);
+        let text = text.or_else(|| payload.downcast_ref::<&str>().copied());
+        Self::retry(format_args!("the handler panicked: {}", text.unwrap_or("no message")))
+    }
+
+    /// What should follow.
+    pub fn kind(&self) -> FailureKind {
+        self.kind
+    }
+
+    /// What went wrong.
+    pub fn message(&self) -> &str {
+        &self.message
+    }
+}
+
+impl<E: Into<Box<dyn Error + Send + Sync>>> From<E> for Failure {
+    fn from(error: E) -> Self {
+        let error = error.into();
+        let causes = std::iter::successors(error.source(), |&cause| cause.source());
+        Self::retry(causes.fold(error.to_string(), |text, cause| format!("{text}: {cause}")))
+    }
+}
+
+impl From<BadValue> for Failure {
+    fn from(bad: BadValue) -> Self {
+        Self::reject(bad)
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(&self.message)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Severity {
+    Passing,
+    Lasting,
+    Fatal,
+}
+
+/// Why a source or a destination cannot go on.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+pub struct Problem {
+    message: String,
+    severity: Severity,
+}
+
+impl Problem {
+    /// One that should pass by itself. The job keeps trying.
+    pub fn passing(message: impl Into<String>) -> Self {
+        Self { message: message.into(), severity: Severity::Passing }
+    }
+
+    /// One that needs an operator. The job keeps trying, unless it runs until drained.
+    pub fn lasting(message: impl Into<String>) -> Self {
+        Self { message: message.into(), severity: Severity::Lasting }
+    }
+
+    /// One that only a restart can mend. The job ends.
+    pub fn fatal(message: impl Into<String>) -> Self {
+        Self { message: message.into(), severity: Severity::Fatal }
+    }
+
+    pub(crate) fn at_least_lasting(self) -> Self {
+        Self { severity: self.severity.max(Severity::Lasting), ..self }
+    }
+
+    pub(crate) fn ends_job(&self, until_drained: bool) -> bool {
+        self.severity >= if until_drained { Severity::Lasting } else { Severity::Fatal }
+    }
+}

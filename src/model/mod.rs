@@ -1,0 +1,14 @@
+//! The vocabulary that all parts share: outcomes, streams, and the handler's seam.
+
+mod dead_letter;
+mod failure;
+mod names;
+mod sink;
+mod stream;
+
+pub use dead_letter::DeadLetter;
+pub(crate) use dead_letter::DeadLetterSink;
+pub use failure::{Failure, FailureKind, Outcome, Problem};
+pub(crate) use names::{NAME_RULE, is_valid_name};
+pub use sink::{Ack, Acks, BoxFuture, Calls, Destination, Limits, Opened, Report, Sink};
+pub use stream::Stream;

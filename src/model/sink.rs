@@ -1,0 +1,124 @@
+//! The seam between the queue and whatever handles records.
+
+use std::sync::Arc;
+
+pub use futures_util::future::BoxFuture;
+
+use super::{Failure, Outcome, Problem, Stream};
+use crate::record::{Offset, Record};
+
+/// A place that records go to. It only classifies failures: retrying, splitting and dead
+/// letters are the queue's work.
+pub trait Destination: Send + Sync + 'static {
+    /// How it wants to be called.
+    fn limits(&self) -> Limits;
+
+    /// Prepares for one stream, each time that this copy claims it.
+    fn open(&self, stream: &Stream, acks: Acks) -> BoxFuture<'_, Result<Opened, Problem>>;
+
+    /// Finds out, leaving nothing behind, whether it could be used.
+    fn check(&self) -> BoxFuture<'_, Result<(), Problem>> {
+        Box::pin(async { Ok(()) })
+    }
+}
+
+/// A destination, opened for one stream.
+pub struct Opened {
+    /// Takes the stream's records.
+    pub sink: Arc<dyn Sink>,
+    /// The next offset that the destination needs, if it keeps one.
+    pub next_offset: Option<Offset>,
+}
+
+/// Takes the records of one claim on a stream. Dropping it discards what is not yet durable.
+pub trait Sink: Send + Sync + 'static {
+    /// Handles records, of which those with one key are in offset order.
+    fn call<'a>(&'a self, records: &'a [Record]) -> BoxFuture<'a, Report>;
+
+    /// Makes all that was written durable.
+    fn flush(&self) -> BoxFuture<'_, Result<(), Problem>> {
+        Box::pin(async { Ok(()) })
+    }
+}
+
+/// What became of a call's records.
+pub enum Report {
+    /// One outcome for all. A failed batch is split until the bad records stand alone.
+    All(Outcome),
+    /// The first `done` are done, and the next failed if there is a `failure`. The rest were
+    /// not started.
+    Stopped {
+        /// How many are done.
+        done: usize,
+        /// Of the record at index `done`.
+        failure: Option<Failure>,
+    },
+    /// The first `done` are done, and the next is under way. The rest were not started, and go
+    /// to other workers at once.
+    Waiting {
+        /// How many are done.
+        done: usize,
+        /// Of the record at index `done`.
+        outcome: BoxFuture<'static, Outcome>,
+    },
+}
+
+/// How many records a call gets.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Calls {
+    /// The sink handles one record after another, and gets as many as it finishes in a moment.
+    Run,
+    /// The sink handles them together. The job's `batch` setting overrides these sizes.
+    Batch {
+        /// The most records in a call.
+        max_records: usize,
+        /// The most bytes in a call, unless one record is larger.
+        max_bytes: usize,
+    },
+}
+
+/// How a destination wants to be called.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Limits {
+    /// How many records a call gets.
+    pub calls: Calls,
+    /// The most calls at once, over all streams.
+    pub max_calls: usize,
+    /// One call at a time for each stream, in offset order, whatever the job's `order` says.
+    pub sequential: bool,
+    /// A successful call means only *written*; the sink reports through its [`Acks`] later.
+    /// Such a sink must be sequential, and must skip offsets that it has already written.
+    pub late_durability: bool,
+}
+
+impl Limits {
+    /// No limit but the size of a call.
+    pub fn new(calls: Calls) -> Self {
+        Self { calls, max_calls: usize::MAX, sequential: false, late_durability: false }
+    }
+}
+
+/// What became of records that were written earlier.
+#[derive(Clone, Debug)]
+pub enum Ack {
+    /// All that was written below this offset is durable.
+    Durable(Offset),
+    /// All that was not durable is gone. The stream is opened again.
+    Lost(Problem),
+}
+
+/// A sink's way to report durability after its call has ended.
+#[derive(Clone)]
+pub struct Acks(Arc<dyn Fn(Ack) + Send + Sync>);
+
+impl Acks {
+    pub(crate) fn new(receive: impl Fn(Ack) + Send + Sync + 'static) -> Self {
+        Self(Arc::new(receive))
+    }
+
+    /// Reports. It does nothing once the claim has ended.
+    pub fn send(&self, ack: Ack) {
+        (self.0)(ack);
+    }
+}

@@ -1,0 +1,100 @@
+//! A job's rules: order, batches, retries, and what may start now.
+
+mod admission;
+mod retry;
+
+use std::time::Duration;
+
+pub(crate) use admission::{Admission, DeadLetterTokens, Verdict};
+pub use retry::Retry;
+
+use crate::config::{Bytes, Setting, Table, Value};
+
+/// Which records wait for each other.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Order {
+    /// Those with the same key in the same partition. A record with no key waits for none.
+    #[default]
+    Key,
+    /// All of one partition.
+    Partition,
+    /// None.
+    None,
+}
+
+impl Setting for Order {
+    fn read(value: &Value<'_>) -> Option<Self> {
+        value.choice(&[("key", Self::Key), ("partition", Self::Partition), ("none", Self::None)])
+    }
+}
+
+/// The size of one call to a handler that takes batches. A batch comes from one partition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Batch {
+    /// The most records, up to 65,535.
+    pub max_records: usize,
+    /// The most bytes, unless one record is larger.
+    pub max_bytes: usize,
+    /// How long a batch that is not full waits for more.
+    pub linger: Duration,
+}
+
+impl Default for Batch {
+    fn default() -> Self {
+        Self { max_records: 500, max_bytes: 1 << 20, linger: Duration::ZERO }
+    }
+}
+
+impl Setting for Batch {
+    fn read(value: &Value<'_>) -> Option<Self> {
+        let (mut table, mut batch) = (value.table()?, Self::default());
+        table.update("max_records", &mut batch.max_records);
+        batch.max_bytes = table.get("max_bytes").map_or(batch.max_bytes, |Bytes(bytes)| bytes);
+        table.update("linger", &mut batch.linger);
+        Some(batch)
+    }
+}
+
+/// How a job's records are run.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Policy {
+    /// Which records wait for each other.
+    pub order: Order,
+    /// The most calls at once, if fewer than the scheduler's.
+    pub max_workers: Option<usize>,
+    /// The size of a call, if not the handler's own.
+    pub batch: Option<Batch>,
+    /// How long one call may take.
+    pub timeout: Duration,
+    /// What follows a failed attempt.
+    pub retry: Retry,
+    /// The most dead letters in a row.
+    pub dead_letter_limit: u32,
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self {
+            order: Order::Key,
+            max_workers: None,
+            batch: None,
+            timeout: Duration::from_secs(20),
+            retry: Retry::default(),
+            dead_letter_limit: 100,
+        }
+    }
+}
+
+impl Policy {
+    /// Reads the keys that stand directly in a job's table.
+    pub(crate) fn read(job: &mut Table<'_>) -> Self {
+        let mut policy = Self::default();
+        job.update("order", &mut policy.order);
+        job.update("max_workers", &mut policy.max_workers);
+        job.update("batch", &mut policy.batch);
+        policy.timeout = job.value("timeout").and_then(|v| v.period()).unwrap_or(policy.timeout);
+        job.update("retry", &mut policy.retry);
+        policy
+    }
+}

@@ -1,0 +1,308 @@
+//! One job's streams, and which of them runs next. Nothing here reads a clock or does I/O.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::time::Instant;
+
+use foldhash::HashMap;
+
+use super::budget::{Amount, Share};
+use super::lanes::{CallId, Filling};
+use super::sizing::Sizing;
+use super::stream::{Phase, StreamQueue};
+use super::work::{JobInfo, Key, Target, Work};
+use super::{JobStatus, Signal};
+use crate::ledger::Checkpoint;
+use crate::model::{Calls, Failure, Limits};
+use crate::policy::{Admission, DeadLetterTokens, Order, Policy, Verdict};
+use crate::record::{Offset, Record};
+
+mod endings;
+
+pub(super) type Listener = Box<dyn Fn(Signal) + Send + Sync>;
+
+/// Who is asking for work.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Taker {
+    Worker,
+    Caller,
+}
+
+/// A source waiting for room.
+struct Want {
+    /// It is told once this much is free, so that it wakes for batches, not records.
+    enough: Amount,
+    freed: Amount,
+}
+
+pub(super) struct JobQueue {
+    pub info: Arc<JobInfo>,
+    pub held: Amount,
+    /// Calls and dead letters under way.
+    pub running: usize,
+    pub listener: Listener,
+    pub backlog: Option<u64>,
+    policy: Policy,
+    limits: Limits,
+    served_by: Taker,
+    sizing: Sizing,
+    admission: Admission,
+    tokens: DeadLetterTokens,
+    random: fastrand::Rng,
+    streams: HashMap<Key, StreamQueue>,
+    runnable: VecDeque<Key>,
+    /// Heads of lanes, waiting out a backoff.
+    delayed: BTreeMap<(Instant, Key, Offset), Record>,
+    dying: VecDeque<(Key, Record, Failure)>,
+    /// When batches stop lingering, in order. An entry is stale if its stream disagrees.
+    lingering: VecDeque<(Instant, Key)>,
+    /// The caller's leases, oldest first, kept so that they can time out.
+    leases: BTreeMap<CallId, Work>,
+    /// When an outage next allows a probe, until that time has been announced.
+    probe_at: Option<Instant>,
+    want: Option<Want>,
+    last_call: CallId,
+    counts: JobStatus,
+    /// The latest failure, as a reason, for as long as any record is delayed.
+    trouble: Option<String>,
+}
+
+impl JobQueue {
+    /// With no `limits`, the job has no handler, and the library's caller polls it.
+    pub fn new(
+        info: Arc<JobInfo>,
+        policy: Policy,
+        limits: Option<Limits>,
+        now: Instant,
+        seed: u64,
+    ) -> Self {
+        let served_by = if limits.is_some() { Taker::Worker } else { Taker::Caller };
+        let mut limits =
+            limits.unwrap_or(Limits::new(Calls::Batch { max_records: 1, max_bytes: usize::MAX }));
+        limits.max_calls = limits.max_calls.min(policy.max_workers.unwrap_or(usize::MAX));
+        Self {
+            info,
+            held: Amount::default(),
+            running: 0,
+            listener: Box::new(drop),
+            backlog: None,
+            sizing: Sizing::new(limits.calls, policy.batch),
+            admission: Admission::new(&policy.retry),
+            tokens: DeadLetterTokens::new(policy.dead_letter_limit, now),
+            random: fastrand::Rng::with_seed(seed),
+            policy,
+            limits,
+            served_by,
+            streams: HashMap::default(),
+            runnable: VecDeque::new(),
+            delayed: BTreeMap::new(),
+            dying: VecDeque::new(),
+            lingering: VecDeque::new(),
+            leases: BTreeMap::new(),
+            probe_at: None,
+            want: None,
+            last_call: 0,
+            counts: JobStatus::default(),
+            trouble: None,
+        }
+    }
+
+    pub fn add_stream(&mut self, target: Arc<Target>, checkpoint: Checkpoint) {
+        let order = if self.limits.sequential { Order::Partition } else { self.policy.order };
+        self.streams.insert(target.claim, StreamQueue::new(target, order, checkpoint));
+    }
+
+    /// Returns the stream so that it can be dropped outside the lock.
+    pub fn remove_stream(&mut self, claim: Key) -> Option<StreamQueue> {
+        let stream = self.streams.remove(&claim)?;
+        stream.settled.notify_waiters();
+        self.runnable.retain(|listed| *listed != claim);
+        self.delayed.retain(|(_, delayed, _), _| *delayed != claim);
+        self.dying.retain(|(dying, ..)| *dying != claim);
+        self.free(stream.held, true);
+        Some(stream)
+    }
+
+    pub fn stream(&mut self, claim: Key) -> Option<&mut StreamQueue> {
+        self.streams.get_mut(&claim)
+    }
+
+    pub fn stream_count(&self) -> usize {
+        self.streams.len()
+    }
+
+    /// Moves in as many records as fit, or all of them if there is no `share` to keep to.
+    pub fn offer(
+        &mut self,
+        claim: Key,
+        records: &mut VecDeque<Record>,
+        share: Option<&Share>,
+        now: Instant,
+    ) {
+        let Some(stream) = self.streams.get_mut(&claim) else { return };
+        let count = share.map_or(records.len(), |share| share.admit(stream.held, records.iter()));
+        let was_empty = stream.lanes.fresh_len() == 0;
+        self.held += stream.add(records, count);
+        if !records.is_empty() {
+            // The batch cannot grow, so there is nothing to wait for.
+            stream.lingers_until = None;
+        } else if was_empty {
+            self.linger(claim, now);
+        }
+        self.review(claim);
+    }
+
+    fn linger(&mut self, claim: Key, now: Instant) {
+        if self.sizing.linger.is_zero() {
+            return;
+        }
+        let Some(stream) = self.streams.get_mut(&claim) else { return };
+        stream.lingers_until = (stream.lanes.fresh_len() > 0).then(|| now + self.sizing.linger);
+        self.lingering.extend(stream.lingers_until.map(|until| (until, claim)));
+    }
+
+    pub fn want_room(&mut self, share: Amount) {
+        self.want.get_or_insert(Want { enough: share.divided(64), freed: Amount::default() });
+    }
+
+    fn free(&mut self, amount: Amount, emptied_stream: bool) {
+        self.held -= amount;
+        let Some(want) = &mut self.want else { return };
+        want.freed += amount;
+        if emptied_stream || want.freed.reaches(want.enough) {
+            self.want = None;
+            (self.listener)(Signal::Room);
+        }
+    }
+
+    pub fn has_starving_stream(&self, share: &Share) -> bool {
+        self.streams.values().any(|s| s.phase == Phase::Open && share.is_starving(s.held))
+    }
+
+    /// Acts on whatever has changed in a stream.
+    pub fn review(&mut self, claim: Key) {
+        let Some(stream) = self.streams.get_mut(&claim) else { return };
+        if !stream.listed && stream.is_runnable(self.sizing.size) {
+            stream.listed = true;
+            self.runnable.push_back(claim);
+        }
+        if stream.phase != Phase::Open && stream.is_settled() {
+            stream.settled.notify_waiters();
+        }
+    }
+
+    pub fn has_work(&self, taker: Taker, now: Instant) -> bool {
+        (taker == Taker::Worker && !self.dying.is_empty()) || self.may_call(taker, now)
+    }
+
+    fn may_call(&self, taker: Taker, now: Instant) -> bool {
+        taker == self.served_by
+            && !self.runnable.is_empty()
+            && self.running < self.limits.max_calls
+            && !matches!(self.admission.verdict(now), Verdict::Outage { .. })
+    }
+
+    /// Takes `buffer` for the records if there is work. After `None`, `has_work` is false.
+    pub fn take(&mut self, taker: Taker, buffer: &mut Vec<Record>, now: Instant) -> Option<Work> {
+        self.last_call += 1;
+        let (claim, dying_of) = match self.dying.pop_front_if(|_| taker == Taker::Worker) {
+            Some((claim, record, failure)) => {
+                buffer.push(record);
+                (claim, Some(failure))
+            }
+            None => (self.start_call(taker, buffer, now)?, None),
+        };
+        self.running += 1;
+        let target = self.streams[&claim].target.clone();
+        let records = std::mem::take(buffer);
+        let work = Work { id: self.last_call, target, records, started: now, dying_of };
+        if taker == Taker::Caller {
+            self.leases.insert(work.id, work.clone());
+        }
+        Some(work)
+    }
+
+    fn start_call(&mut self, taker: Taker, records: &mut Vec<Record>, now: Instant) -> Option<Key> {
+        let is_probe = self.admission.verdict(now) != Verdict::Open;
+        let Amount { records: max_records, bytes: max_bytes } = self.sizing.size;
+        while self.may_call(taker, now) {
+            let claim = self.runnable.pop_front()?;
+            let stream = self.streams.get_mut(&claim).expect("listed streams exist");
+            stream.listed = false;
+            if !stream.is_runnable(self.sizing.size) {
+                continue;
+            }
+            stream.fill(
+                &mut Filling { id: self.last_call, max_records, max_bytes, bytes: 0, records },
+                is_probe,
+            );
+            if records.is_empty() {
+                continue;
+            }
+            stream.in_flight += 1;
+            self.probe_at = self.admission.call_started(now, &mut self.random);
+            self.linger(claim, now);
+            self.review(claim);
+            return Some(claim);
+        }
+        None
+    }
+
+    /// Whether the caller's lease is still its own to end.
+    pub fn end_lease(&mut self, id: CallId) -> bool {
+        self.leases.remove(&id).is_some()
+    }
+
+    /// When [`Self::tick`] next has something to do.
+    pub fn deadline(&self) -> Option<Instant> {
+        let delayed = self.delayed.first_key_value().map(|((due, ..), _)| *due);
+        let lingering = self.lingering.front().map(|(until, _)| *until);
+        let lease = self.leases.first_key_value().map(|(_, work)| work.started + self.info.timeout);
+        [delayed, lingering, lease, self.probe_at].into_iter().flatten().min()
+    }
+
+    /// Does what is due, and appends the leases that have timed out to `expired`.
+    pub fn tick(&mut self, now: Instant, expired: &mut Vec<Work>) {
+        self.probe_at.take_if(|at| *at <= now);
+        while let Some(due) = self.delayed.first_entry().filter(|entry| entry.key().0 <= now) {
+            let ((_, claim, _), record) = due.remove_entry();
+            self.stream(claim)
+                .expect("delayed records go with their stream")
+                .lanes
+                .make_ready([record]);
+            self.review(claim);
+        }
+        while let Some((until, claim)) = self.lingering.pop_front_if(|(until, _)| *until <= now) {
+            self.stream(claim).map(|stream| stream.lingers_until.take_if(|own| *own == until));
+            self.review(claim);
+        }
+        let timeout = self.info.timeout;
+        while let Some(lease) =
+            self.leases.first_entry().filter(|l| l.get().started + timeout <= now)
+        {
+            expired.push(lease.remove());
+        }
+    }
+
+    pub fn status(&self, now: Instant) -> JobStatus {
+        let mut reasons = Vec::new();
+        if let Verdict::Outage { cause, .. } | Verdict::Probe(cause) = self.admission.verdict(now) {
+            reasons.push(format!("the destination is unavailable: {cause}"));
+        } else if !self.delayed.is_empty() {
+            reasons.extend(self.trouble.clone());
+        }
+        if self.streams.values().any(|stream| stream.ledger.is_crowded()) {
+            reasons.push("a partition has as many unfinished ranges as its commit can hold".into());
+        }
+        JobStatus {
+            id: self.info.journal.job().to_owned(),
+            streams: self.streams.len(),
+            queued_records: self.held.records,
+            queued_bytes: self.held.bytes,
+            running: self.running,
+            backlog: self.backlog.map(|unread| unread + self.held.records as u64),
+            reasons,
+            ..self.counts
+        }
+    }
+}

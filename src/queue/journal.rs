@@ -1,0 +1,80 @@
+//! What a job tells its operator: standing problems, and failures at a bearable rate.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use super::work::Incident;
+use crate::model::Problem;
+
+const LINES_PER_PERIOD: u32 = 5;
+const PERIOD: Duration = Duration::from_secs(10);
+
+#[derive(Default)]
+struct Throttle {
+    since: Option<Instant>,
+    lines: u32,
+    unlogged: u64,
+}
+
+pub(crate) struct Journal {
+    job: String,
+    problems: Mutex<BTreeMap<String, Problem>>,
+    /// One for each fate, so that a flood of retries hides no dead letter.
+    throttles: Mutex<BTreeMap<u8, Throttle>>,
+}
+
+impl Journal {
+    pub(super) fn new(job: &str) -> Self {
+        Self { job: job.to_owned(), problems: Mutex::default(), throttles: Mutex::default() }
+    }
+
+    pub fn job(&self) -> &str {
+        &self.job
+    }
+
+    /// Records what is wrong with `subject`, or that nothing is. Only a change is logged.
+    pub fn note(&self, subject: &str, problem: Option<Problem>) {
+        let mut problems = self.problems.lock();
+        match problem {
+            Some(problem) if problems.get(subject) != Some(&problem) => {
+                if !problems.values().any(|known| *known == problem) {
+                    tracing::warn!(job = self.job, "{problem}");
+                }
+                problems.insert(subject.to_owned(), problem);
+            }
+            Some(_) => {}
+            None => {
+                let Some(solved) = problems.remove(subject) else { return };
+                if !problems.values().any(|known| *known == solved) {
+                    tracing::info!(job = self.job, "no longer so: {solved}");
+                }
+            }
+        }
+    }
+
+    pub fn problems(&self) -> Vec<Problem> {
+        let mut problems: Vec<Problem> = self.problems.lock().values().cloned().collect();
+        problems.dedup();
+        problems
+    }
+
+    pub(super) fn report(&self, Incident { record, failure, fate }: Incident, now: Instant) {
+        let mut throttles = self.throttles.lock();
+        let throttle = throttles.entry(fate as u8).or_default();
+        if throttle.since.is_none_or(|since| now >= since + PERIOD) {
+            (throttle.since, throttle.lines) = (Some(now), 0);
+        }
+        if throttle.lines == LINES_PER_PERIOD {
+            throttle.unlogged += 1;
+            return;
+        }
+        throttle.lines += 1;
+        let unlogged = Some(std::mem::take(&mut throttle.unlogged)).filter(|count| *count > 0);
+        drop(throttles);
+        // As a field, the error is escaped: it may quote a record.
+        let error = failure.message();
+        tracing::warn!(job = self.job, record, error, unlogged, "{}", fate.describe());
+    }
+}

@@ -1,0 +1,209 @@
+//! The order in which one stream's records may run.
+//!
+//! A lane exists for each key that has a record *out*. Either all of a lane's out records are in
+//! one call, or one alone is: the head, which may also be ready or held by the job for a retry.
+
+use std::collections::VecDeque;
+use std::collections::hash_map::Entry;
+
+use foldhash::HashMap;
+
+use crate::ledger::Ledger;
+use crate::policy::Order;
+use crate::record::{Offset, Record};
+
+/// Numbers a job's calls, from 1.
+pub(super) type CallId = u64;
+
+const NO_CALL: CallId = 0;
+
+struct Lane {
+    out: u32,
+    call: CallId,
+    /// Boxed because most lanes have none, and small entries keep the map in cache.
+    #[expect(clippy::box_collection)]
+    parked: Option<Box<VecDeque<Record>>>,
+}
+
+impl Lane {
+    fn next_parked(&self) -> Option<&Record> {
+        self.parked.as_ref()?.front()
+    }
+
+    fn unpark(&mut self) -> Option<Record> {
+        self.parked.as_mut()?.pop_front()
+    }
+}
+
+/// A call being filled.
+pub(super) struct Filling<'a> {
+    pub id: CallId,
+    pub max_records: usize,
+    pub max_bytes: usize,
+    pub bytes: usize,
+    pub records: &'a mut Vec<Record>,
+}
+
+impl Filling<'_> {
+    #[inline]
+    fn accepts(&self, record: &Record) -> bool {
+        self.records.is_empty()
+            || (self.records.len() < self.max_records.min(record.trail.batch_limit.into())
+                && self.bytes + record.size() <= self.max_bytes)
+    }
+
+    #[inline]
+    fn add(&mut self, record: Record) {
+        self.max_records = self.max_records.min(record.trail.batch_limit.into());
+        self.bytes += record.size();
+        self.records.push(record);
+    }
+}
+
+pub(super) struct Lanes {
+    order: Order,
+    /// Not yet looked at, in offset order.
+    fresh: VecDeque<Record>,
+    /// Heads that may run now.
+    ready: VecDeque<Record>,
+    lanes: HashMap<u64, Lane>,
+}
+
+impl Lanes {
+    pub fn new(order: Order) -> Self {
+        Self { order, fresh: VecDeque::new(), ready: VecDeque::new(), lanes: HashMap::default() }
+    }
+
+    #[inline]
+    fn lane_of(&self, record: &Record) -> Option<u64> {
+        match self.order {
+            Order::Key => record.has_key().then_some(record.key_hash),
+            Order::Partition => Some(0),
+            Order::None => None,
+        }
+    }
+
+    pub fn extend(&mut self, records: impl Iterator<Item = Record>) {
+        self.fresh.extend(records);
+    }
+
+    pub fn first_fresh(&self) -> Option<Offset> {
+        self.fresh.front().map(Record::offset)
+    }
+
+    pub fn fresh_len(&self) -> usize {
+        self.fresh.len()
+    }
+
+    pub fn has_ready(&self) -> bool {
+        !self.ready.is_empty()
+    }
+
+    /// Whether [`Self::take_fresh`] has anything to look at.
+    pub fn has_fresh(&self) -> bool {
+        !self.fresh.is_empty() && (self.order != Order::Partition || self.lanes.is_empty())
+    }
+
+    /// Fills the call with ready heads, each followed by what is parked behind it.
+    pub fn take_ready(&mut self, call: &mut Filling<'_>) {
+        while let Some(head) = self.ready.pop_front_if(|head| call.accepts(head)) {
+            let lane = self.lane_of(&head);
+            call.add(head);
+            let Some(lane) = lane.and_then(|lane| self.lanes.get_mut(&lane)) else { continue };
+            lane.call = call.id;
+            while lane.next_parked().is_some_and(|next| call.accepts(next)) {
+                call.add(lane.unpark().expect("it was just seen"));
+                lane.out += 1;
+            }
+        }
+    }
+
+    /// Fills the call with fresh records, and parks those whose lanes are taken.
+    pub fn take_fresh(&mut self, call: &mut Filling<'_>, ledger: &mut Ledger) {
+        let mut started = 0..0;
+        while let Some(next) = self.fresh.front().filter(|next| call.accepts(next)) {
+            let lane = self.lane_of(next).map(|lane| {
+                self.lanes.entry(lane).or_insert(Lane { out: 0, call: call.id, parked: None })
+            });
+            let taken =
+                lane.as_ref().is_some_and(|l| l.call != call.id || l.next_parked().is_some());
+            if taken && self.order == Order::Partition {
+                break;
+            }
+            let mut record = self.fresh.pop_front().expect("it was just seen");
+            let span = ledger.prepare(&mut record, self.fresh.front().map(Record::offset));
+            if span.start == started.end {
+                started.end = span.end;
+            } else {
+                ledger.start(std::mem::replace(&mut started, span));
+            }
+            match lane {
+                Some(lane) if taken => {
+                    record.detach();
+                    lane.parked.get_or_insert_default().push_back(record);
+                }
+                Some(lane) => {
+                    lane.out += 1;
+                    call.add(record);
+                }
+                None => call.add(record),
+            }
+        }
+        ledger.start(started);
+    }
+
+    /// Lets the lanes of finished records move on.
+    pub fn finish(&mut self, records: &[Record]) {
+        for record in records {
+            let Some(lane) = self.lane_of(record) else { continue };
+            let Entry::Occupied(mut entry) = self.lanes.entry(lane) else {
+                unreachable!("a record that is out has a lane")
+            };
+            let lane = entry.get_mut();
+            if lane.out > 1 {
+                lane.out -= 1;
+            } else if let Some(head) = lane.unpark() {
+                lane.call = NO_CALL;
+                self.ready.push_back(head);
+            } else {
+                entry.remove();
+            }
+        }
+    }
+
+    /// Takes back the unfinished end of a call. Returns the records that now head their lanes,
+    /// in order; they stay out, until they are finished or made ready.
+    pub fn take_back(&mut self, records: Vec<Record>) -> Vec<Record> {
+        let mut heads = Vec::new();
+        for mut record in records.into_iter().rev() {
+            match self.lane_of(&record).and_then(|lane| self.lanes.get_mut(&lane)) {
+                Some(lane) if lane.out > 1 => {
+                    lane.out -= 1;
+                    // A partition's records leave together, so they pin nothing but each other.
+                    if self.order != Order::Partition {
+                        record.detach();
+                    }
+                    lane.parked.get_or_insert_default().push_front(record);
+                }
+                Some(lane) => {
+                    lane.call = NO_CALL;
+                    heads.push(record);
+                }
+                None => heads.push(record),
+            }
+        }
+        heads.reverse();
+        heads
+    }
+
+    pub fn make_ready(&mut self, heads: impl IntoIterator<Item = Record>) {
+        self.ready.extend(heads);
+    }
+
+    /// Gives back what a burst made an empty stream allocate.
+    pub fn shrink(&mut self, records: usize) {
+        self.fresh.shrink_to(records);
+        self.ready.shrink_to(records);
+        self.lanes.shrink_to(records);
+    }
+}

@@ -1,0 +1,100 @@
+//! Work in the hands of the library's caller.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::job::Taker;
+use super::{Ending, Queue, Work, now};
+use crate::model::{Failure, Outcome};
+use crate::record::Record;
+
+/// Records that may run now, from [`AppManager::poll`](crate::AppManager::poll): one, or as many
+/// as the job's `batch` allows.
+///
+/// Their keys wait until the lease ends. Dropping it, or keeping it past the job's `timeout`,
+/// fails the attempt.
+#[must_use = "dropping a lease fails its attempt"]
+pub struct Lease {
+    queue: Arc<Queue>,
+    /// `None` once it has ended.
+    work: Option<Work>,
+    /// How many of the work's records are the caller's; a malformed one and all after it are not.
+    len: usize,
+}
+
+impl Lease {
+    fn work(&self) -> &Work {
+        self.work.as_ref().expect("only `end` takes the work, and it is the last call")
+    }
+
+    /// The job's id.
+    pub fn job(&self) -> &str {
+        self.work().target.job.journal.job()
+    }
+
+    /// At least one record. Those with the same key are in offset order.
+    pub fn records(&self) -> &[Record] {
+        &self.work().records[..self.len]
+    }
+
+    /// Reports one outcome for all the records. Returns `false` if the lease had timed out.
+    pub fn finish(mut self, outcome: Outcome) -> bool {
+        self.end(outcome)
+    }
+
+    fn end(&mut self, outcome: Outcome) -> bool {
+        let ending = Ending::all(self.len, outcome);
+        self.work.take().is_some_and(|work| self.queue.settle_lease(work, ending, true))
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        if self.work.is_some() {
+            self.end(Err(Failure::retry("the lease was dropped")));
+        }
+    }
+}
+
+impl fmt::Debug for Lease {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_struct("Lease")
+            .field("job", &self.job())
+            .field("records", &self.records())
+            .finish()
+    }
+}
+
+impl Queue {
+    pub async fn poll(self: &Arc<Self>, timeout: Duration) -> Option<Lease> {
+        let next = async {
+            loop {
+                let Some(work) =
+                    self.change(|state, now| state.take(Taker::Caller, &mut Vec::new(), now))
+                else {
+                    self.for_callers.notified().await;
+                    continue;
+                };
+                match work.well_formed() {
+                    Ok(len) => return Lease { queue: self.clone(), work: Some(work), len },
+                    Err(ending) => drop(self.settle_lease(work, ending, true)),
+                }
+            }
+        };
+        tokio::time::timeout(timeout, next).await.ok()
+    }
+
+    /// The timer has removed the leases that it ends; the caller must still find its own.
+    pub(super) fn settle_lease(&self, mut work: Work, ending: Ending, by_caller: bool) -> bool {
+        let settled = self.change(|state, now| {
+            let job = state.jobs.get_mut(&work.target.job.key)?;
+            (!by_caller || job.end_lease(work.id)).then(|| job.settle(&mut work, ending, now))
+        });
+        let Some(incident) = settled else { return false };
+        if let Some(incident) = incident {
+            work.target.job.journal.report(incident, now());
+        }
+        true
+    }
+}

@@ -1,0 +1,68 @@
+//! All that the queue's lock guards: the jobs, and how workers and room are shared among them.
+
+use std::collections::BTreeMap;
+use std::time::Instant;
+
+use super::budget::{Amount, Share};
+use super::job::{JobQueue, Taker};
+use super::work::{Key, Work};
+use crate::record::Record;
+
+pub(super) struct State {
+    bounds: Amount,
+    pub jobs: BTreeMap<Key, JobQueue>,
+    /// Workers that hold work.
+    pub busy: usize,
+    /// The most that did at once, since the scheduler last asked.
+    pub peak_busy: usize,
+    /// When the timer will next wake.
+    pub alarm: Option<Instant>,
+    /// The job served last, so that jobs that tie take turns.
+    last_served: Key,
+}
+
+impl State {
+    pub fn new(bounds: Amount) -> Self {
+        Self { bounds, jobs: BTreeMap::new(), busy: 0, peak_busy: 0, alarm: None, last_served: 0 }
+    }
+
+    pub fn share_size(&self) -> Amount {
+        self.bounds.divided(self.jobs.len().max(1))
+    }
+
+    pub fn job_and_share(&mut self, key: Key) -> Option<(&mut JobQueue, Share)> {
+        let free = self.bounds.less(self.jobs.values().map(|job| job.held).sum());
+        let size = self.share_size();
+        let job = self.jobs.get_mut(&key)?;
+        let share = Share::new(size, job.stream_count(), job.held, free);
+        Some((job, share))
+    }
+
+    pub fn has_work(&self, taker: Taker, now: Instant) -> bool {
+        self.jobs.values().any(|job| job.has_work(taker, now))
+    }
+
+    /// Serves the job with the fewest calls under way. That gives each job with work an equal
+    /// share of the workers, and lends out whatever a job leaves unused.
+    pub fn take(&mut self, taker: Taker, buffer: &mut Vec<Record>, now: Instant) -> Option<Work> {
+        loop {
+            let candidates = self.jobs.iter_mut().filter(|(_, job)| job.has_work(taker, now));
+            let (key, job) =
+                candidates.min_by_key(|(key, job)| (job.running, **key <= self.last_served))?;
+            if let Some(work) = job.take(taker, buffer, now) {
+                self.last_served = *key;
+                self.busy += usize::from(taker == Taker::Worker);
+                self.peak_busy = self.peak_busy.max(self.busy);
+                return Some(work);
+            }
+        }
+    }
+
+    /// Does what is due, sets the alarm, and returns the leases that have timed out.
+    pub fn tick(&mut self, now: Instant) -> Vec<Work> {
+        let mut expired = Vec::new();
+        self.jobs.values_mut().for_each(|job| job.tick(now, &mut expired));
+        self.alarm = self.jobs.values().filter_map(JobQueue::deadline).min();
+        expired
+    }
+}

@@ -1,0 +1,123 @@
+//! One claim on a stream: its records, its ledger, and whether it may start more.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Instant;
+
+use tokio::sync::Notify;
+
+use super::budget::Amount;
+use super::lanes::{Filling, Lanes};
+use super::work::Target;
+use crate::ledger::{Checkpoint, Ledger};
+use crate::policy::Order;
+use crate::record::{Offset, Record};
+
+/// What a claim may still do. It only ever moves down this list.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Phase {
+    Open,
+    /// Takes no more, and runs all that it holds: for records that cannot be fetched again.
+    Finishing,
+    /// Starts nothing more.
+    Draining,
+}
+
+pub(super) struct StreamQueue {
+    pub target: Arc<Target>,
+    pub lanes: Lanes,
+    pub ledger: Ledger,
+    pub phase: Phase,
+    pub held: Amount,
+    /// Calls and dead letters under way.
+    pub in_flight: usize,
+    /// Whether it stands in its job's list of runnable streams.
+    pub listed: bool,
+    /// Until when fresh records wait for a batch to fill.
+    pub lingers_until: Option<Instant>,
+    pub settled: Arc<Notify>,
+    /// Every offset below this has been offered, or does not exist.
+    position: Offset,
+}
+
+impl StreamQueue {
+    pub fn new(target: Arc<Target>, order: Order, checkpoint: Checkpoint) -> Self {
+        Self {
+            target,
+            lanes: Lanes::new(order),
+            position: checkpoint.offset,
+            ledger: Ledger::restore(checkpoint),
+            phase: Phase::Open,
+            held: Amount::default(),
+            in_flight: 0,
+            listed: false,
+            lingers_until: None,
+            settled: Arc::default(),
+        }
+    }
+
+    /// Moves the first `count` records in, less those that an earlier claim finished.
+    pub fn add(&mut self, records: &mut VecDeque<Record>, count: usize) -> Amount {
+        let mut added = Amount::default();
+        if let Some(last) = count.checked_sub(1) {
+            self.advance(records[last].offset + 1);
+        }
+        let unfinished = records.drain(..count).filter(|r| !self.ledger.was_finished(r.offset));
+        self.lanes.extend(unfinished.inspect(|record| added += Amount::of([record])));
+        self.held += added;
+        added
+    }
+
+    pub fn advance(&mut self, position: Offset) {
+        self.position = self.position.max(position);
+    }
+
+    fn frontier(&self) -> Offset {
+        self.lanes.first_fresh().unwrap_or(self.position)
+    }
+
+    pub fn checkpoint(&mut self) -> Checkpoint {
+        self.ledger.checkpoint(self.frontier())
+    }
+
+    pub fn handled_to(&self) -> Offset {
+        self.ledger.lowest_open().unwrap_or(self.frontier())
+    }
+
+    fn may_start_fresh(&self) -> bool {
+        self.lanes.has_fresh() && !self.ledger.is_crowded()
+    }
+
+    pub fn is_runnable(&self, full_batch: Amount) -> bool {
+        let fresh = Amount { records: self.lanes.fresh_len(), bytes: self.held.bytes };
+        let lingers =
+            self.lingers_until.is_some() && self.phase == Phase::Open && !fresh.reaches(full_batch);
+        self.phase != Phase::Draining
+            && (self.lanes.has_ready() || (!lingers && self.may_start_fresh()))
+    }
+
+    /// A probe prefers fresh records, so that one lane cannot keep an outage going.
+    pub fn fill(&mut self, call: &mut Filling<'_>, is_probe: bool) {
+        if is_probe && self.may_start_fresh() {
+            self.lanes.take_fresh(call, &mut self.ledger);
+        }
+        if call.records.is_empty() {
+            self.lanes.take_ready(call);
+            if !self.ledger.is_crowded() {
+                self.lanes.take_fresh(call, &mut self.ledger);
+            }
+        }
+    }
+
+    pub fn finish(&mut self, records: &[Record]) -> Amount {
+        self.lanes.finish(records);
+        self.ledger.finish(records);
+        let freed = Amount::of(records);
+        self.held -= freed;
+        freed
+    }
+
+    pub fn is_settled(&self) -> bool {
+        self.in_flight == 0 && (self.phase == Phase::Draining || self.held.records == 0)
+    }
+}

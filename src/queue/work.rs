@@ -1,0 +1,113 @@
+//! What the queue hands out, and what comes back.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::Journal;
+use super::lanes::CallId;
+use crate::model::{DeadLetterSink, Failure, Outcome, Sink};
+use crate::record::{Format, Record};
+
+/// Names a job or a claim. None is ever used twice.
+pub(crate) type Key = u64;
+
+/// What is known of a job without the queue's lock.
+pub(crate) struct JobInfo {
+    pub(super) key: Key,
+    pub timeout: Duration,
+    /// Whether a timeout says more about the destination than about the records.
+    pub timeout_is_outage: bool,
+    pub dead_letters: DeadLetterSink,
+    pub journal: Journal,
+}
+
+/// Where one claim's records go.
+pub(crate) struct Target {
+    pub(super) claim: Key,
+    pub job: Arc<JobInfo>,
+    /// `None` for a job that the library's caller polls.
+    pub sink: Option<Arc<dyn Sink>>,
+    pub format: Format,
+}
+
+/// Records that are out of the queue. They hold their lanes until they are settled.
+#[derive(Clone)]
+pub(crate) struct Work {
+    pub(super) id: CallId,
+    pub target: Arc<Target>,
+    pub records: Vec<Record>,
+    pub started: Instant,
+    /// If set, the one record is to be written to dead letters, for this reason.
+    pub dying_of: Option<Failure>,
+}
+
+impl Work {
+    pub fn timed_out(&self) -> Failure {
+        let JobInfo { timeout, timeout_is_outage, .. } = *self.target.job;
+        let message = format!("there was no answer within the job's `timeout` of {timeout:?}");
+        if timeout_is_outage { Failure::unavailable(message) } else { Failure::retry(message) }
+    }
+
+    /// How many records, from the first on, are in their source's format. If none is, this is
+    /// how the work ends.
+    pub fn well_formed(&self) -> Result<usize, Ending> {
+        match self.target.format.first_bad(&self.records) {
+            None => Ok(self.records.len()),
+            Some((0, bad)) => Err(Ending::stopped(0, Some(bad.into()))),
+            Some((index, _)) => Ok(index),
+        }
+    }
+}
+
+/// How work ended: the first `done` records are done, the next `failed` share the `failure`,
+/// and the rest were not started.
+pub(crate) struct Ending {
+    pub(super) done: usize,
+    pub(super) failed: usize,
+    pub(super) failure: Option<Failure>,
+}
+
+impl Ending {
+    pub fn all(count: usize, outcome: Outcome) -> Self {
+        match outcome {
+            Ok(()) => Self::stopped(count, None),
+            Err(failure) => Self { done: 0, failed: count, failure: Some(failure) },
+        }
+    }
+
+    pub fn stopped(done: usize, failure: Option<Failure>) -> Self {
+        Self { done, failed: failure.is_some().into(), failure }
+    }
+}
+
+/// What the queue decided after a failure, for the journal.
+pub(super) struct Incident {
+    pub record: String,
+    pub failure: Failure,
+    pub fate: Fate,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Fate {
+    Split,
+    Retried,
+    Outage,
+    Dead,
+    /// Should go to dead letters, but the limit is reached.
+    Held,
+    /// Should go to dead letters, but they could not be written.
+    Unburied,
+}
+
+impl Fate {
+    pub fn describe(self) -> &'static str {
+        match self {
+            Self::Split => "a batch failed, and will be tried in halves",
+            Self::Retried => "an attempt failed, and will be retried",
+            Self::Outage => "the destination is unavailable",
+            Self::Dead => "a record goes to dead letters",
+            Self::Held => "`dead_letter.limit` is reached, so failed records are held and retried",
+            Self::Unburied => "a dead letter cannot be written, so its record is held and retried",
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! Opening assigned partitions: where each starts, and whether records are missing.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Weak};
+
+use super::start::stored;
+use super::survey::is_recreated;
+use super::{Feed, OnGap, upgrade};
+use crate::kafka::{Consumer, Edge, blocking};
+use crate::ledger::Stored;
+use crate::model::{Problem, Stream};
+use crate::queue::{Claim, Intake};
+use crate::record::{Offset, Origin};
+
+/// What Kafka knows of a partition.
+pub(super) struct Facts {
+    topic_id: u128,
+    commit: Option<Stored>,
+    first: Offset,
+    end: Offset,
+}
+
+pub(super) struct Opening {
+    pub claim: Claim,
+    pub topic_id: u128,
+    pub start: Offset,
+    pub end: Offset,
+}
+
+impl Feed {
+    /// Leaves out partitions that have no leader, so that they hold up no others.
+    pub(super) async fn look_up(
+        self: Arc<Self>,
+        consumer: Weak<Consumer>,
+        mut origins: Vec<Origin>,
+    ) -> Result<BTreeMap<Origin, Facts>, Problem> {
+        blocking(move || {
+            let topics =
+                self.cluster.describe(origins.iter().map(|origin| origin.topic.clone()))?;
+            let topic = |origin: &Origin| topics.get(&origin.topic)?.as_ref().ok();
+            origins.retain(|it| {
+                topic(it).is_some_and(|topic| {
+                    it.partition < topic.partitions && !topic.leaderless.contains(&it.partition)
+                })
+            });
+            let consumer = upgrade(&consumer)?;
+            let commits = consumer.committed(&origins)?;
+            let (firsts, ends) =
+                (consumer.offsets(&origins, Edge::Start)?, consumer.offsets(&origins, Edge::End)?);
+            let facts = |origin: Origin| {
+                let (topic_id, commit) = (topic(&origin)?.id, commits.get(&origin).map(stored));
+                let (first, end) = (firsts[&origin], ends[&origin]);
+                Some((origin, Facts { topic_id, commit, first, end }))
+            };
+            Ok(origins.into_iter().filter_map(facts).collect())
+        })
+        .await
+    }
+
+    pub(super) async fn open(
+        &self,
+        intake: &Intake,
+        origin: &Origin,
+        facts: Facts,
+    ) -> Result<Opening, Problem> {
+        let Facts { topic_id, mut commit, first, end } = facts;
+        let (last_id, was_out_of_range) = {
+            let memory = self.memory.lock();
+            (memory.topic_ids.get(origin).copied(), memory.out_of_range.contains(origin))
+        };
+        let committed_id = commit.as_ref().map(|commit| commit.topic_id).filter(|id| *id != 0);
+        let committed = commit.as_ref().map_or(0, |commit| commit.checkpoint.offset);
+        // A commit past the end is believed until the broker refuses it: the end may lag.
+        if committed_id.or(last_id).is_some_and(|known| is_recreated(known, topic_id)) {
+            self.pass_gap(intake, origin, "the topic was recreated, and what was unread is gone")?;
+            commit = None;
+        } else if was_out_of_range && committed > end {
+            self.pass_gap(
+                intake,
+                origin,
+                &format!("the log ends at {end}, below the commit at {committed}"),
+            )?;
+            commit = None;
+        }
+
+        let has_commit = commit.is_some();
+        let stream = Stream::new(&self.group, origin, topic_id, self.source.format);
+        let claim =
+            intake.claim(&stream, commit.map(|it| it.checkpoint).unwrap_or_default()).await?;
+        let next = claim.start();
+        if next < first && (has_commit || next > 0) {
+            self.pass_gap(
+                intake,
+                origin,
+                &format!("offsets {next} to {} were deleted unread", first - 1),
+            )?;
+        } else if was_out_of_range && next > end {
+            let fix = "give the job another destination or group";
+            return Err(Problem::lasting(format!(
+                "{origin}: the log ends at {end}, but the destination holds up to {next}; {fix}"
+            )));
+        }
+        let mut memory = self.memory.lock();
+        memory.topic_ids.insert(origin.clone(), topic_id);
+        memory.out_of_range.remove(origin);
+        Ok(Opening { claim, topic_id, start: next.max(first), end })
+    }
+
+    fn pass_gap(&self, intake: &Intake, origin: &Origin, gap: &str) -> Result<(), Problem> {
+        if self.source.on_gap == OnGap::Stop {
+            let fix = "to go on from the oldest record, set `on_gap = \"continue\"`";
+            return Err(Problem::lasting(format!("{origin}: {gap}; {fix}")));
+        }
+        tracing::warn!(
+            job = intake.journal().job(),
+            "{origin}: {gap}; going on from the oldest record"
+        );
+        Ok(())
+    }
+}

@@ -1,0 +1,232 @@
+//! The life of one consumer, on its thread. It never blocks on the queue, and never stops polling.
+
+mod commits;
+mod leaving;
+mod opening;
+mod pump;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use commits::Commits;
+use crossbeam_channel::{Receiver, Sender};
+use pump::Backpressure;
+use tokio::runtime::Handle;
+use tokio::task::JoinSet;
+
+use super::Feed;
+use super::open::Opening;
+use super::partition::{Partition, Reader};
+use super::survey::is_recreated;
+use crate::kafka::{Code, Consumer, GroupEvent, Topic};
+use crate::model::Problem;
+use crate::queue::{Intake, Key, Signal};
+use crate::record::Origin;
+
+const LONGEST_SLEEP: Duration = Duration::from_secs(1);
+/// Joining normally takes far less, so this much deserves a reason.
+const JOIN_PATIENCE: Duration = Duration::from_secs(5);
+
+pub(super) enum Event {
+    Group(GroupEvent),
+    Queue(Signal),
+    Topics(BTreeMap<String, Topic>),
+    Opened(Origin, u64, Result<Opening, Problem>),
+    Drained(Origin, Key, Result<(), Problem>),
+    /// Of a partition that has reached its goal.
+    Flushed(Key, Result<(), Problem>),
+    Stop(Instant),
+}
+
+pub(super) enum End {
+    /// The consumer cannot go on, but a new one can.
+    Restart,
+    Finished,
+    Failed(Problem),
+}
+
+pub(super) struct Session {
+    feed: Arc<Feed>,
+    intake: Arc<Intake>,
+    consumer: Arc<Consumer>,
+    runtime: Handle,
+    tasks: JoinSet<()>,
+    events: Sender<Event>,
+    inbox: Receiver<Event>,
+    subscribed: BTreeSet<String>,
+    /// Since when the group has left the first subscription unanswered.
+    joining_since: Option<Instant>,
+    partitions: BTreeMap<Origin, Partition>,
+    openings: u64,
+    /// The partitions that the group waits for, and their drain's deadline.
+    revoking: Option<(Vec<Origin>, Instant)>,
+    ending: Option<(End, Instant)>,
+    commits: Commits,
+    backpressure: Backpressure,
+    chores_at: Instant,
+}
+
+impl Session {
+    pub fn new(
+        feed: Arc<Feed>,
+        intake: Arc<Intake>,
+        consumer: Arc<Consumer>,
+        events: Sender<Event>,
+        inbox: Receiver<Event>,
+    ) -> Self {
+        let now = Instant::now();
+        Self {
+            feed,
+            intake,
+            consumer,
+            runtime: Handle::current(),
+            tasks: JoinSet::new(),
+            events,
+            inbox,
+            subscribed: BTreeSet::new(),
+            joining_since: None,
+            partitions: BTreeMap::new(),
+            openings: 0,
+            revoking: None,
+            ending: None,
+            commits: Commits::new(now),
+            backpressure: Backpressure::default(),
+            chores_at: now,
+        }
+    }
+
+    /// Returns the consumer too, since closing it may block.
+    pub fn run(mut self) -> (End, Arc<Consumer>) {
+        let mut woken_by = None;
+        loop {
+            let now = Instant::now();
+            // Polling, even for nothing, is what keeps the membership.
+            if (now >= self.chores_at || self.consumer.has_callbacks()) && !self.consumer.serve() {
+                self.end(End::Restart, now + self.feed.drain_timeout, |_| false);
+            }
+            while let Some(event) = woken_by.take().or_else(|| self.inbox.try_recv().ok()) {
+                self.handle(event, now);
+            }
+            if now >= self.chores_at {
+                self.chores_at = now + LONGEST_SLEEP;
+                self.do_chores(now);
+                if let Some(end) = self.try_end(now) {
+                    return (end, self.consumer);
+                }
+            }
+            if !self.pump(now) {
+                woken_by = self.inbox.recv_deadline(self.chores_at).ok();
+            }
+        }
+    }
+
+    fn wake_at(&mut self, time: Instant) {
+        self.chores_at = self.chores_at.min(time);
+    }
+
+    fn note(&self, subject: &str, problem: Option<Problem>) {
+        self.intake.journal().note(subject, problem);
+    }
+
+    fn readers(&mut self) -> impl Iterator<Item = (&Origin, &mut Reader)> {
+        self.partitions
+            .iter_mut()
+            .filter_map(|(origin, partition)| Some((origin, partition.reader()?)))
+    }
+
+    fn reader(&mut self, origin: &Origin, claim: Key) -> Option<&mut Reader> {
+        self.partitions.get_mut(origin)?.reader().filter(|reader| reader.claim.key() == claim)
+    }
+
+    /// Runs `task` on the runtime, and handles what it returns as an event.
+    fn spawn(&mut self, task: impl Future<Output = Event> + Send + 'static) {
+        let events = self.events.clone();
+        self.tasks.spawn_on(async move { _ = events.send(task.await) }, &self.runtime);
+    }
+
+    fn handle(&mut self, event: Event, now: Instant) {
+        match event {
+            Event::Group(GroupEvent::Wake) => return,
+            Event::Queue(Signal::Room) if !self.backpressure.any_paused => return,
+            Event::Queue(Signal::Room) => {}
+            Event::Group(GroupEvent::Assign(origins)) => self.assign(origins, now),
+            Event::Group(GroupEvent::Revoke(origins)) => self.revoke(origins, now),
+            Event::Group(GroupEvent::Committed(results)) => self.commit_ended(results, now),
+            Event::Group(GroupEvent::Error(code, reason)) => self.group_failed(code, &reason),
+            Event::Queue(Signal::Lost(claim, problem)) | Event::Flushed(claim, Err(problem)) => {
+                self.lose(claim, problem, now)
+            }
+            Event::Topics(topics) => self.follow(topics, now),
+            Event::Opened(origin, number, opening) => self.opened(origin, number, opening, now),
+            Event::Drained(origin, claim, flushed) => self.drained(&origin, claim, flushed, now),
+            Event::Flushed(_, Ok(())) => self.commits.hurry(now),
+            Event::Stop(deadline) => self.end(End::Finished, deadline, |_| false),
+        }
+        self.wake_at(now);
+    }
+
+    fn do_chores(&mut self, now: Instant) {
+        while self.tasks.try_join_next().is_some() {}
+        let problems = self.intake.journal().problems();
+        if let Some(problem) = problems.into_iter().find(|it| it.ends_job(self.feed.until_drained))
+        {
+            self.end(End::Failed(problem), now + self.feed.drain_timeout, |_| false);
+        }
+        if self.joining_since.take_if(|since| now >= *since + JOIN_PATIENCE).is_some() {
+            let why = "a copy that died keeps its own until its session times out";
+            let waiting =
+                format!("the group `{}` has given this copy no partitions; {why}", self.feed.group);
+            self.note("joining", Some(Problem::passing(waiting)));
+        }
+        self.open_due(now);
+        self.steer(now);
+        self.flush_at_goals(now);
+        self.hurry_leavers(now);
+        self.commit_if_due(now);
+        self.try_hand_over(now);
+    }
+
+    fn group_failed(&self, code: Code, reason: &str) {
+        let problem = match code {
+            // The survey names these.
+            Code::UnknownTopicOrPartition | Code::TopicAuthorizationFailed => return,
+            Code::GroupAuthorizationFailed => self.consumer.problem(code),
+            Code::InconsistentGroupProtocol
+            | Code::InvalidSessionTimeout
+            | Code::UnsupportedVersion
+            | Code::UnsupportedAssignor
+            | Code::GroupMaxSizeReached
+            | Code::InvalidGroupId
+            | Code::Fatal => {
+                Problem::lasting(format!("cannot join the group `{}`: {reason}", self.feed.group))
+            }
+            _ => return tracing::warn!(job = self.intake.journal().job(), "{reason}"),
+        };
+        self.note("group", Some(problem));
+    }
+
+    fn follow(&mut self, topics: BTreeMap<String, Topic>, now: Instant) {
+        let has_new_id = |(origin, reader): (&Origin, &mut Reader)| {
+            topics
+                .get(&origin.topic)
+                .filter(|it| is_recreated(reader.topic_id, it.id))
+                .map(|_| origin.topic.clone())
+        };
+        let recreated: BTreeSet<String> = self.readers().filter_map(has_new_id).collect();
+        if !recreated.is_empty() {
+            self.end(End::Restart, now + self.feed.drain_timeout, |origin| {
+                recreated.contains(&origin.topic)
+            });
+        }
+        if self.ending.is_none() && topics.keys().any(|name| !self.subscribed.contains(name)) {
+            let names: BTreeSet<String> = topics.into_keys().collect();
+            let subscribed = self.consumer.subscribe(names.iter().map(String::as_str));
+            if subscribed.is_ok() {
+                self.joining_since = self.subscribed.is_empty().then_some(now);
+                self.subscribed = names;
+            }
+            self.note("subscription", subscribed.err());
+        }
+    }
+}

@@ -1,0 +1,162 @@
+//! Moving records from the client into the queue, and holding partitions back when it is full.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use super::opening::Stage;
+use super::{End, Session};
+use crate::kafka::{Code, Message};
+use crate::model::Problem;
+use crate::queue::Refusal;
+use crate::record::Origin;
+use crate::source::kafka::partition::{Flow, Partition};
+
+/// A pause throws the partition's prefetch away, so a refused one first holds up the others:
+/// briefly if they could use records, and longer if all are full.
+const PATIENCE: Duration = Duration::from_millis(250);
+const PATIENCE_WHEN_ALL_FULL: Duration = Duration::from_secs(2);
+/// Room is announced in steps, so smaller amounts are found by looking.
+const LOOK_AGAIN: Duration = Duration::from_millis(50);
+const AFTER_FETCH_ERROR: Duration = Duration::from_secs(2);
+
+#[derive(Default)]
+pub(super) struct Backpressure {
+    /// Partitions with pending records. Nothing more is taken from the client meanwhile.
+    waiting: Vec<Origin>,
+    refused_since: Option<Instant>,
+    /// Pauses in a row. Each halves the patience, or many stuck partitions would add up.
+    streak: u32,
+    pub any_paused: bool,
+    scratch: Origin,
+}
+
+impl Session {
+    /// Returns whether there may be more to do at once.
+    pub(super) fn pump(&mut self, now: Instant) -> bool {
+        if !self.backpressure.waiting.is_empty() {
+            return self.offer_waiting(now);
+        }
+        let consumer = self.consumer.clone();
+        let messages = consumer.take();
+        let mut origin = std::mem::take(&mut self.backpressure.scratch);
+        for run in messages.runs() {
+            run[0].read_origin(&mut origin);
+            self.receive(&origin, run, now);
+        }
+        self.backpressure.scratch = origin;
+        !messages.is_empty()
+    }
+
+    fn receive(&mut self, origin: &Origin, run: &[Message], now: Instant) {
+        let error = run[0].error();
+        if let Some(Code::AutoOffsetReset | Code::OffsetOutOfRange | Code::LogTruncation) = error {
+            // librdkafka cannot seek this partition any more. Opening it finds what is missing.
+            self.feed.memory.lock().out_of_range.insert(origin.clone());
+            self.end(End::Restart, now + self.feed.drain_timeout, |gone| gone == origin);
+            return self.wake_at(now);
+        }
+        let reader = self.partitions.get_mut(origin).and_then(Partition::reader);
+        let Some(reader) = reader.filter(|reader| reader.flow == Flow::Fetching) else { return };
+        match error {
+            None => {
+                let was_waiting = !reader.pending.is_empty();
+                reader.receive(run);
+                if !was_waiting && reader.claim.offer(&mut reader.pending).is_err() {
+                    self.backpressure.waiting.push(origin.clone());
+                }
+            }
+            // Transaction markers and aborted records are never delivered; this steps over them.
+            Some(Code::PartitionEOF) => reader.next = reader.next.max(run[0].offset()),
+            Some(code) => {
+                // librdkafka would skip a batch that it cannot read, so it is fetched again.
+                reader.halt(Flow::Paused(now + AFTER_FETCH_ERROR));
+                reader.has_fetch_problem = true;
+                let message = format!("cannot read {origin} at offset {}: {code}", reader.next);
+                let is_lasting = matches!(
+                    code,
+                    Code::BadMessage
+                        | Code::BadCompression
+                        | Code::NotImplemented
+                        | Code::TopicAuthorizationFailed
+                );
+                let problem =
+                    if is_lasting { Problem::lasting(message) } else { Problem::passing(message) };
+                self.note_at(Stage::Fetch, origin, Some(problem));
+                self.consumer.pause(std::slice::from_ref(origin));
+                return self.wake_at(now);
+            }
+        }
+        if std::mem::take(&mut reader.has_fetch_problem) {
+            self.note_at(Stage::Fetch, origin, None);
+        }
+    }
+
+    fn offer_waiting(&mut self, now: Instant) -> bool {
+        let (Backpressure { waiting, refused_since, streak, .. }, mut refusal) =
+            (&mut self.backpressure, None);
+        waiting.retain(|origin| {
+            let reader = self.partitions.get_mut(origin).and_then(Partition::reader);
+            let reader = reader.filter(|reader| !reader.pending.is_empty());
+            let refused = reader.and_then(|reader| reader.claim.offer(&mut reader.pending).err());
+            refusal = refused.or(refusal);
+            refused.is_some()
+        });
+        let patience = match refusal {
+            None => {
+                (*refused_since, *streak) = (None, 0);
+                return true;
+            }
+            Some(Refusal::Stopped) => return false,
+            Some(Refusal::Full { others_starve: true }) => PATIENCE / (1 << (*streak).min(16)),
+            Some(Refusal::Full { others_starve: false }) => PATIENCE_WHEN_ALL_FULL,
+        };
+        let pause_at = *refused_since.get_or_insert(now) + patience;
+        if now < pause_at {
+            self.wake_at(pause_at.min(now + LOOK_AGAIN));
+            return false;
+        }
+        (*refused_since, *streak) = (None, streak.saturating_add(1));
+        let paused = std::mem::take(waiting);
+        for origin in &paused {
+            if let Some(reader) = self.partitions.get_mut(origin).and_then(Partition::reader) {
+                reader.halt(Flow::Paused(now));
+            }
+        }
+        self.consumer.pause(&paused);
+        self.wake_at(now + LOOK_AGAIN);
+        true
+    }
+
+    /// Starts fetching for the partitions that should be.
+    pub(super) fn steer(&mut self, now: Instant) {
+        let (mut seeks, mut any_paused) = (BTreeMap::new(), false);
+        // During a rebalance the client fetches nothing, and afterwards all must seek anyway.
+        let may_seek = self.revoking.is_none();
+        for (origin, reader) in self.readers() {
+            if matches!(reader.flow, Flow::Paused(until) if until <= now && reader.claim.is_hungry())
+            {
+                reader.flow = Flow::Seeking;
+            }
+            any_paused |= matches!(reader.flow, Flow::Paused(_));
+            if reader.flow == Flow::Seeking && may_seek {
+                seeks.insert(origin.clone(), reader.next);
+            }
+        }
+        self.backpressure.any_paused = any_paused;
+        if any_paused {
+            self.wake_at(now + 4 * LOOK_AGAIN);
+        }
+        if seeks.is_empty() {
+            return;
+        }
+        let started = self.consumer.fetch_from(&seeks);
+        if started.len() < seeks.len() {
+            self.wake_at(now + LOOK_AGAIN / 5);
+        }
+        for origin in &started {
+            if let Some(reader) = self.partitions.get_mut(origin).and_then(Partition::reader) {
+                reader.flow = Flow::Fetching;
+            }
+        }
+    }
+}

@@ -1,0 +1,208 @@
+//! Looking at the cluster from outside the group: which topics there are, what is wrong, and
+//! whether all is drained.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::Sender;
+use regex_lite::Regex;
+
+use super::session::Event;
+use super::start::stored;
+use super::{Feed, upgrade};
+use crate::kafka::{Code, Consumer, Edge, Topic, blocking};
+use crate::model::Problem;
+use crate::queue::Intake;
+use crate::record::Origin;
+
+const INTERVAL: Duration = Duration::from_secs(5);
+const TROUBLE_INTERVAL: Duration = Duration::from_secs(1);
+/// How often other members' commits are looked at, when running until drained.
+const GOAL_INTERVAL: Duration = Duration::from_millis(250);
+/// A cluster that has answered before gets this long to come back, as from a restart.
+const OUTAGE_PATIENCE: Duration = Duration::from_secs(30);
+
+/// The topics that a source names.
+#[derive(Clone, Default)]
+pub(super) struct Topics {
+    pub found: BTreeMap<String, Topic>,
+    problems: Vec<String>,
+    any_denied: bool,
+}
+
+impl Topics {
+    pub fn origins(&self) -> Vec<Origin> {
+        let partitions = |(name, topic): (&String, &Topic)| {
+            let name = name.clone();
+            (0..topic.partitions).map(move |partition| Origin { topic: name.clone(), partition })
+        };
+        self.found.iter().flat_map(partitions).collect()
+    }
+
+    fn problem(&self) -> Result<(), Problem> {
+        if self.problems.is_empty() {
+            Ok(())
+        } else {
+            Err(Problem::lasting(self.problems.join("; ")))
+        }
+    }
+}
+
+/// Two ids differ only if both are known.
+pub(super) fn is_recreated(known_id: u128, present_id: u128) -> bool {
+    known_id != 0 && present_id != 0 && known_id != present_id
+}
+
+impl Feed {
+    /// Patterns are matched here, since the two group protocols would match them differently.
+    fn find_topics(&self) -> Result<Topics, Problem> {
+        let (patterns, mut names): (Vec<_>, Vec<_>) =
+            self.source.topics.iter().cloned().partition(|it| it.starts_with('^'));
+        let mut topics = Topics::default();
+        let mut visible =
+            if patterns.is_empty() { Vec::new() } else { self.cluster.topic_names()? };
+        visible.retain(|name| {
+            !name.starts_with("__")
+                && self.dead_letters.as_ref().is_none_or(|own| own.name() != name)
+        });
+        for pattern in patterns.iter().flat_map(|pattern| Regex::new(pattern)) {
+            let before = names.len();
+            names.extend(visible.iter().filter(|name| pattern.is_match(name)).cloned());
+            if names.len() == before {
+                topics.problems.push(format!("no topic matches `{pattern}`"));
+            }
+        }
+        for (name, topic) in self.cluster.describe(names)? {
+            match topic {
+                Ok(topic) if topic.may_read => _ = topics.found.insert(name, topic),
+                Ok(_) | Err(Code::TopicAuthorizationFailed) => {
+                    topics.any_denied = true;
+                    topics.problems.push(format!("an ACL denies reading the topic `{name}`"));
+                }
+                Err(Code::UnknownTopicOrPartition) => {
+                    topics.problems.push(format!("the topic `{name}` does not exist"))
+                }
+                Err(code) => {
+                    return Err(Problem::passing(format!(
+                        "cannot describe the topic `{name}`: {code}"
+                    )));
+                }
+            }
+        }
+        Ok(topics)
+    }
+
+    /// Finds the topics, and does what must be done once before joining the group.
+    fn look(&self, consumer: &Weak<Consumer>, job: &str) -> Result<Topics, Problem> {
+        let topics = self.find_topics()?;
+        if !self.memory.lock().has_started {
+            let consumer = upgrade(consumer)?;
+            self.seed(&consumer, &topics, job)?;
+            let goal = self
+                .until_drained
+                .then(|| consumer.offsets(&topics.origins(), Edge::End))
+                .transpose()?;
+            let mut memory = self.memory.lock();
+            // A topic that is created later is new; one that is only hidden may be old.
+            memory.has_started = !(topics.found.is_empty() && topics.any_denied);
+            memory.goal = goal.map(Arc::new);
+        }
+        Ok(topics)
+    }
+
+    fn has_reached_goal(
+        &self,
+        consumer: &Weak<Consumer>,
+        topics: &Topics,
+    ) -> Result<bool, Problem> {
+        let Some(goal) = self.memory.lock().goal.clone() else { return Ok(false) };
+        let commits = upgrade(consumer)?.committed(&goal.keys().cloned().collect::<Vec<_>>())?;
+        Ok(goal.iter().all(|(origin, end)| {
+            let (commit, topic) = (commits.get(origin), topics.found.get(&origin.topic));
+            commit.zip(topic).is_some_and(|(it, topic)| {
+                it.offset >= *end && !is_recreated(stored(it).topic_id, topic.id)
+            })
+        }))
+    }
+
+    /// Tries what the job needs, and changes nothing. Returns the topics and the backlog.
+    pub async fn check(self: Arc<Self>) -> Result<(Vec<String>, u64), Problem> {
+        blocking(move || {
+            let topics = self.find_topics()?;
+            topics.problem()?;
+            let (consumer, origins) =
+                (Consumer::new(&self.cluster, &self.group, (0, 0), drop)?, topics.origins());
+            // An OAUTHBEARER token is asked for in a callback.
+            consumer.serve();
+            let mut commits = consumer.committed(&origins)?;
+            if commits.is_empty() {
+                commits = self.first_commits(&consumer, &origins)?;
+            }
+            let (starts, ends) =
+                (consumer.offsets(&origins, Edge::Start)?, consumer.offsets(&origins, Edge::End)?);
+            let unread = |origin| {
+                let next =
+                    commits.get(origin).map_or(0, |commit| commit.offset).max(starts[origin]);
+                u64::try_from(ends[origin] - next).unwrap_or(0)
+            };
+            Ok((topics.found.into_keys().collect(), origins.iter().map(unread).sum()))
+        })
+        .await
+    }
+}
+
+/// Keeps the session and the journal informed. Resolves if the job is drained.
+pub(super) async fn run(
+    feed: &Arc<Feed>,
+    intake: &Intake,
+    consumer: Weak<Consumer>,
+    events: &Sender<Event>,
+) {
+    let journal = intake.journal();
+    let mut answered_at: Option<Instant> = None;
+    loop {
+        let (this, weak, job) = (feed.clone(), consumer.clone(), journal.job().to_owned());
+        let topics = match blocking(move || this.look(&weak, &job)).await {
+            Ok(topics) => topics,
+            Err(problem) => {
+                let is_lasting = answered_at.is_none_or(|at| at.elapsed() > OUTAGE_PATIENCE);
+                journal.note(
+                    "cluster",
+                    Some(if is_lasting { problem.at_least_lasting() } else { problem }),
+                );
+                tokio::time::sleep(TROUBLE_INTERVAL).await;
+                continue;
+            }
+        };
+        answered_at = Some(Instant::now());
+        journal.note("cluster", None);
+        journal.note("topics", topics.problem().err());
+        if topics.problem().is_ok() || !feed.until_drained {
+            _ = events.send(Event::Topics(topics.found.clone()));
+        }
+        if let Some(topic) = feed.dead_letters.clone().filter(|_| !topics.found.is_empty()) {
+            journal.note("dead letters", blocking(move || topic.prepare(false)).await.err());
+        }
+
+        let pause =
+            tokio::time::sleep(if topics.problem().is_ok() { INTERVAL } else { TROUBLE_INTERVAL });
+        let watches_goal = feed.until_drained && topics.problem().is_ok();
+        tokio::select! {
+            () = pause => {}
+            () = drained(feed, &consumer, topics), if watches_goal => return,
+        }
+    }
+}
+
+async fn drained(feed: &Arc<Feed>, consumer: &Weak<Consumer>, topics: Topics) {
+    let topics = Arc::new(topics);
+    loop {
+        let (this, consumer, topics) = (feed.clone(), consumer.clone(), topics.clone());
+        // What keeps this from being answered is reported by the survey or the session.
+        if blocking(move || this.has_reached_goal(&consumer, &topics)).await == Ok(true) {
+            return;
+        }
+        _ = tokio::time::timeout(GOAL_INTERVAL, feed.committed.notified()).await;
+    }
+}
