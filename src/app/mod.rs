@@ -151,9 +151,10 @@ impl AppManager {
         if state.pool.entries.values().any(|entry| entry.job.source.is_some()) {
             self.0.cluster.connect().map_err(|problem| Error::Invalid(problem.to_string()))?;
         }
-        state.running.get_or_insert_with(|| {
-            (runtime, Scheduler::start(&self.0.queue, self.0.config.scheduler))
-        });
+        let start = || {
+            (runtime.clone(), Scheduler::start(&self.0.queue, self.0.config.scheduler, &runtime))
+        };
+        state.running.get_or_insert_with(start);
         self.start_jobs(&mut state);
         Ok(())
     }
@@ -273,7 +274,7 @@ impl AppManager {
         Status {
             is_running: state.running.is_some() && !state.is_shut_down,
             is_intake_stopped: self.0.queue.is_intake_stopped(),
-            workers: state.running.as_ref().map_or(0, |(_, scheduler)| scheduler.workers()),
+            workers: state.running.as_ref().map_or(0, |_| self.0.queue.workers()),
             jobs: self.0.queue.status(),
         }
     }

@@ -71,7 +71,7 @@ impl Consumer {
             ("queued.min.messages", (records / 5).clamp(100, 1_000_000).to_string()),
             ("queued.max.messages.kbytes", (bytes / 8 / 1024).clamp(64, 1 << 20).to_string()),
             ("fetch.max.bytes", fetch.to_string()),
-            ("max.partition.fetch.bytes", (fetch / 8).max(64 << 10).to_string()),
+            ("max.partition.fetch.bytes", (fetch / 4).to_string()),
         ];
         let (shared, listener): (_, Listener) = (&cluster.shared, Arc::new(listener));
         let config = shared.settings.client_config(
@@ -162,27 +162,22 @@ impl Consumer {
     /// Fetches from these offsets on, paused or not before. Returns the partitions for which that
     /// has taken effect; the others are not yet started, and need another try.
     pub fn fetch_from(&self, offsets: &BTreeMap<Origin, Offset>) -> Vec<Origin> {
-        let seek = |list| {
-            let Ok(list) = self.client.seek_partitions(list, REQUEST_TIMEOUT) else {
-                return Vec::new();
-            };
-            let moved = list.elements().into_iter().map(|element| element.error().is_ok());
-            origins(&list)
-                .into_iter()
-                .zip(moved)
-                .filter_map(|(origin, ok)| ok.then_some(origin))
-                .collect()
-        };
-        // The first seek keeps the old position from being fetched. Resuming does not wake the
-        // broker's thread, but a seek that changes the partition's state does.
-        let first =
-            |offset| if offset == 0 { Position::Beginning } else { Position::Offset(offset) };
-        let started: Vec<Origin> =
-            seek(list_of(offsets.iter().map(|(origin, offset)| (origin, first(*offset)))));
-        if started.is_empty() || self.client.resume(&all_at(&started, Position::Invalid)).is_err() {
+        let list =
+            list_of(offsets.iter().map(|(origin, offset)| (origin, Position::Offset(*offset))));
+        let Ok(list) = self.client.seek_partitions(list, REQUEST_TIMEOUT) else {
             return Vec::new();
+        };
+        let has_moved = list.elements().into_iter().map(|element| element.error().is_ok());
+        let moved: Vec<Origin> = origins(&list)
+            .into_iter()
+            .zip(has_moved)
+            .filter_map(|(origin, ok)| ok.then_some(origin))
+            .collect();
+        if self.client.resume(&all_at(&moved, Position::Invalid)).is_ok() {
+            moved
+        } else {
+            Vec::new()
         }
-        seek(list_of(started.iter().map(|origin| (origin, Position::Offset(offsets[origin])))))
     }
 
     pub fn cached_end(&self, origin: &Origin) -> Offset {

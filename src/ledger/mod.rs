@@ -40,6 +40,9 @@ pub(crate) struct Ledger {
     /// Written by a sink, and not yet durable.
     unsealed: Option<Range<Offset>>,
     durable_to: Offset,
+    is_crowded: bool,
+    /// Changes to `open` since `is_crowded` was worked out.
+    changes: u8,
 }
 
 impl Ledger {
@@ -87,6 +90,7 @@ impl Ledger {
             Some(mut last) if *last.get() == spans.start => *last.get_mut() = spans.end,
             _ => drop(self.open.insert(spans.start, spans.end)),
         }
+        self.changed();
     }
 
     pub fn note_failure(&mut self, record: &Record) {
@@ -123,6 +127,7 @@ impl Ledger {
             self.open.insert(run.end, old_end);
         }
         self.open_len -= run.end - run.start;
+        self.changed();
     }
 
     /// Holds the commit below finished records until [`Self::durable`] passes them.
@@ -145,13 +150,22 @@ impl Ledger {
 
     /// Whether starting more records might make more ranges than the commit metadata can hold.
     pub fn is_crowded(&self) -> bool {
+        self.is_crowded
+    }
+
+    /// The estimate costs more than a change does, so it is made only now and then.
+    fn changed(&mut self) {
         let ranges = self.open.len();
+        self.changes = (self.changes + 1) % 16;
         if ranges < 64 {
-            return false;
+            self.is_crowded = false;
+        }
+        if ranges < 64 || self.changes > 0 {
+            return;
         }
         let (first, last) = (self.open.first_key_value(), self.open.last_key_value());
         let reach = first.zip(last).map_or(0, |((start, _), (_, end))| end - start);
-        metadata::is_crowded(ranges, self.open_len, reach - self.open_len)
+        self.is_crowded = metadata::is_crowded(ranges, self.open_len, reach - self.open_len);
     }
 
     pub fn checkpoint(&mut self, frontier: Offset) -> Checkpoint {

@@ -118,6 +118,12 @@ impl Share {
         records.take_while(fits).count()
     }
 
+    /// The bytes of finished records that one stream may keep alive, because they share buffers
+    /// with parked ones. Over all streams, that is half of the share.
+    pub fn pin_allowance(&self) -> usize {
+        2 * self.reserve.bytes
+    }
+
     /// Whether an empty stream may add one record of any size.
     fn has_slot(&self) -> bool {
         self.used.records == 0

@@ -61,6 +61,7 @@ pub(super) struct JobQueue {
     /// When an outage next allows a probe, until that time has been announced.
     probe_at: Option<Instant>,
     want: Option<Want>,
+    pin_allowance: usize,
     last_call: CallId,
     counts: JobStatus,
     /// The latest failure, as a reason, for as long as any record is delayed.
@@ -101,6 +102,7 @@ impl JobQueue {
             leases: BTreeMap::new(),
             probe_at: None,
             want: None,
+            pin_allowance: 0,
             last_call: 0,
             counts: JobStatus::default(),
             trouble: None,
@@ -141,6 +143,7 @@ impl JobQueue {
     ) {
         let Some(stream) = self.streams.get_mut(&claim) else { return };
         let count = share.map_or(records.len(), |share| share.admit(stream.held, records.iter()));
+        self.pin_allowance = share.map_or(self.pin_allowance, Share::pin_allowance);
         let was_empty = stream.lanes.fresh_len() == 0;
         self.held += stream.add(records, count);
         if !records.is_empty() {
@@ -202,19 +205,19 @@ impl JobQueue {
             && !matches!(self.admission.verdict(now), Verdict::Outage { .. })
     }
 
-    /// Takes `buffer` for the records if there is work. After `None`, `has_work` is false.
-    pub fn take(&mut self, taker: Taker, buffer: &mut Vec<Record>, now: Instant) -> Option<Work> {
+    /// After `None`, `has_work` is false.
+    pub fn take(&mut self, taker: Taker, now: Instant) -> Option<Work> {
         self.last_call += 1;
+        let mut records = Vec::with_capacity(self.sizing.size.records.min(1024));
         let (claim, dying_of) = match self.dying.pop_front_if(|_| taker == Taker::Worker) {
             Some((claim, record, failure)) => {
-                buffer.push(record);
+                records.push(record);
                 (claim, Some(failure))
             }
-            None => (self.start_call(taker, buffer, now)?, None),
+            None => (self.start_call(taker, &mut records, now)?, None),
         };
         self.running += 1;
         let target = self.streams[&claim].target.clone();
-        let records = std::mem::take(buffer);
         let work = Work { id: self.last_call, target, records, started: now, dying_of };
         if taker == Taker::Caller {
             self.leases.insert(work.id, work.clone());
@@ -233,7 +236,14 @@ impl JobQueue {
                 continue;
             }
             stream.fill(
-                &mut Filling { id: self.last_call, max_records, max_bytes, bytes: 0, records },
+                &mut Filling {
+                    id: self.last_call,
+                    max_records,
+                    max_bytes,
+                    bytes: 0,
+                    pin_allowance: self.pin_allowance,
+                    records,
+                },
                 is_probe,
             );
             if records.is_empty() {
@@ -257,7 +267,7 @@ impl JobQueue {
     pub fn deadline(&self) -> Option<Instant> {
         let delayed = self.delayed.first_key_value().map(|((due, ..), _)| *due);
         let lingering = self.lingering.front().map(|(until, _)| *until);
-        let lease = self.leases.first_key_value().map(|(_, work)| work.started + self.info.timeout);
+        let lease = self.leases.first_key_value().map(|(_, work)| work.deadline());
         [delayed, lingering, lease, self.probe_at].into_iter().flatten().min()
     }
 
@@ -276,10 +286,7 @@ impl JobQueue {
             self.stream(claim).map(|stream| stream.lingers_until.take_if(|own| *own == until));
             self.review(claim);
         }
-        let timeout = self.info.timeout;
-        while let Some(lease) =
-            self.leases.first_entry().filter(|l| l.get().started + timeout <= now)
-        {
+        while let Some(lease) = self.leases.first_entry().filter(|l| l.get().deadline() <= now) {
             expired.push(lease.remove());
         }
     }

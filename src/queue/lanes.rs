@@ -8,6 +8,7 @@ use std::collections::hash_map::Entry;
 
 use foldhash::HashMap;
 
+use super::parking::{Line, Parking};
 use crate::ledger::Ledger;
 use crate::policy::Order;
 use crate::record::{Offset, Record};
@@ -20,19 +21,7 @@ const NO_CALL: CallId = 0;
 struct Lane {
     out: u32,
     call: CallId,
-    /// Boxed because most lanes have none, and small entries keep the map in cache.
-    #[expect(clippy::box_collection)]
-    parked: Option<Box<VecDeque<Record>>>,
-}
-
-impl Lane {
-    fn next_parked(&self) -> Option<&Record> {
-        self.parked.as_ref()?.front()
-    }
-
-    fn unpark(&mut self) -> Option<Record> {
-        self.parked.as_mut()?.pop_front()
-    }
+    parked: Line,
 }
 
 /// A call being filled.
@@ -41,6 +30,8 @@ pub(super) struct Filling<'a> {
     pub max_records: usize,
     pub max_bytes: usize,
     pub bytes: usize,
+    /// How many bytes of fetches the stream's parked records may keep alive.
+    pub pin_allowance: usize,
     pub records: &'a mut Vec<Record>,
 }
 
@@ -67,11 +58,18 @@ pub(super) struct Lanes {
     /// Heads that may run now.
     ready: VecDeque<Record>,
     lanes: HashMap<u64, Lane>,
+    parking: Parking,
 }
 
 impl Lanes {
     pub fn new(order: Order) -> Self {
-        Self { order, fresh: VecDeque::new(), ready: VecDeque::new(), lanes: HashMap::default() }
+        Self {
+            order,
+            fresh: VecDeque::new(),
+            ready: VecDeque::new(),
+            lanes: HashMap::default(),
+            parking: Parking::default(),
+        }
     }
 
     #[inline]
@@ -111,8 +109,9 @@ impl Lanes {
             call.add(head);
             let Some(lane) = lane.and_then(|lane| self.lanes.get_mut(&lane)) else { continue };
             lane.call = call.id;
-            while lane.next_parked().is_some_and(|next| call.accepts(next)) {
-                call.add(lane.unpark().expect("it was just seen"));
+            while let Some(next) = self.parking.pop_if(&mut lane.parked, |next| call.accepts(next))
+            {
+                call.add(next);
                 lane.out += 1;
             }
         }
@@ -123,15 +122,19 @@ impl Lanes {
         let mut started = 0..0;
         while let Some(next) = self.fresh.front().filter(|next| call.accepts(next)) {
             let lane = self.lane_of(next).map(|lane| {
-                self.lanes.entry(lane).or_insert(Lane { out: 0, call: call.id, parked: None })
+                self.lanes.entry(lane).or_insert(Lane {
+                    out: 0,
+                    call: call.id,
+                    parked: Line::default(),
+                })
             });
-            let taken =
-                lane.as_ref().is_some_and(|l| l.call != call.id || l.next_parked().is_some());
+            let taken = lane.as_ref().is_some_and(|l| l.call != call.id || !l.parked.is_empty());
             if taken && self.order == Order::Partition {
                 break;
             }
             let mut record = self.fresh.pop_front().expect("it was just seen");
             let span = ledger.prepare(&mut record, self.fresh.front().map(Record::offset));
+            self.parking.pass(record.size(), call.pin_allowance);
             if span.start == started.end {
                 started.end = span.end;
             } else {
@@ -139,8 +142,7 @@ impl Lanes {
             }
             match lane {
                 Some(lane) if taken => {
-                    record.detach();
-                    lane.parked.get_or_insert_default().push_back(record);
+                    self.parking.push_back(&mut lane.parked, record);
                 }
                 Some(lane) => {
                     lane.out += 1;
@@ -162,7 +164,7 @@ impl Lanes {
             let lane = entry.get_mut();
             if lane.out > 1 {
                 lane.out -= 1;
-            } else if let Some(head) = lane.unpark() {
+            } else if let Some(head) = self.parking.pop_if(&mut lane.parked, |_| true) {
                 lane.call = NO_CALL;
                 self.ready.push_back(head);
             } else {
@@ -183,7 +185,7 @@ impl Lanes {
                     if self.order != Order::Partition {
                         record.detach();
                     }
-                    lane.parked.get_or_insert_default().push_front(record);
+                    self.parking.push_front(&mut lane.parked, record);
                 }
                 Some(lane) => {
                     lane.call = NO_CALL;
@@ -205,5 +207,6 @@ impl Lanes {
         self.fresh.shrink_to(records);
         self.ready.shrink_to(records);
         self.lanes.shrink_to(records);
+        self.parking.reset(records);
     }
 }

@@ -70,9 +70,7 @@ impl Queue {
     pub async fn poll(self: &Arc<Self>, timeout: Duration) -> Option<Lease> {
         let next = async {
             loop {
-                let Some(work) =
-                    self.change(|state, now| state.take(Taker::Caller, &mut Vec::new(), now))
-                else {
+                let Some(work) = self.change(|state, now| state.take(Taker::Caller, now)) else {
                     self.for_callers.notified().await;
                     continue;
                 };
@@ -89,7 +87,7 @@ impl Queue {
     pub(super) fn settle_lease(&self, mut work: Work, ending: Ending, by_caller: bool) -> bool {
         let settled = self.change(|state, now| {
             let job = state.jobs.get_mut(&work.target.job.key)?;
-            (!by_caller || job.end_lease(work.id)).then(|| job.settle(&mut work, ending, now))
+            (!by_caller || job.end_lease(work.id)).then(|| job.settle(&mut work, &ending, now))
         });
         let Some(incident) = settled else { return false };
         if let Some(incident) = incident {

@@ -9,6 +9,7 @@ mod job;
 mod journal;
 mod lanes;
 mod lease;
+mod parking;
 mod sizing;
 mod state;
 mod status;
@@ -33,8 +34,6 @@ pub use status::JobStatus;
 pub(crate) use stream::Phase;
 use tokio::sync::Notify;
 pub(crate) use work::{Ending, Key, Work};
-
-use crate::record::Record;
 
 /// Tokio's clock, which tests can pause.
 pub(crate) fn now() -> Instant {
@@ -91,10 +90,10 @@ impl Queue {
         if sooner {
             state.alarm = deadline;
         }
+        let has_free_worker = state.has_free_worker();
         drop(state);
         if workers {
-            self.for_workers.notify_one();
-            self.for_scheduler.notify_one();
+            if has_free_worker { &self.for_workers } else { &self.for_scheduler }.notify_one();
         }
         if callers {
             self.for_callers.notify_one();
@@ -105,29 +104,28 @@ impl Queue {
         result
     }
 
-    /// The next work for a worker, which must [`Self::settle`] it. `buffer` must be empty.
-    pub fn take(&self, buffer: &mut Vec<Record>) -> Option<Work> {
-        self.change(|state, now| state.take(Taker::Worker, buffer, now))
-    }
-
-    /// Ends a worker's work and, given a `buffer`, takes its next under the same lock. The finished records are left in
-    /// `work`, so that the caller frees them outside it.
-    pub fn settle(
-        &self,
-        work: &mut Work,
-        ending: Ending,
-        buffer: Option<&mut Vec<Record>>,
-    ) -> Option<Work> {
-        let (incident, next) = self.change(|state, now| {
-            state.busy -= 1;
-            let job = state.jobs.get_mut(&work.target.job.key);
-            let incident = job.and_then(|job| job.settle(work, ending, now));
-            (incident, buffer.and_then(|buffer| state.take(Taker::Worker, buffer, now)))
+    /// Settles work that has `ended`, then takes up to `wanted` more, of which only the last may
+    /// be large. The finished records stay in `ended`, to be freed outside the lock.
+    pub fn exchange(&self, ended: &mut [(Work, Ending)], wanted: usize, taken: &mut Vec<Work>) {
+        let mut incidents = Vec::new();
+        // Records that waited have left the cache, and are better fetched outside the lock.
+        std::hint::black_box(ended.iter().map(|(work, _)| work.records[0].size()).sum::<usize>());
+        self.change(|state, now| {
+            state.busy -= ended.len();
+            for (work, ending) in ended {
+                let job = state.jobs.get_mut(&work.target.job.key);
+                let incident = job.and_then(|job| job.settle(work, ending, now));
+                incidents.extend(incident.map(|incident| (work.target.job.clone(), incident)));
+            }
+            let mut records = 0;
+            while let Some(work) =
+                (records < wanted).then(|| state.take(Taker::Worker, now)).flatten()
+            {
+                records += work.records.len();
+                taken.push(work);
+            }
         });
-        if let Some(incident) = incident {
-            work.target.job.journal.report(incident, now());
-        }
-        next
+        incidents.into_iter().for_each(|(job, incident)| job.journal.report(incident, now()));
     }
 
     /// Finishes the first `done` of a run, keeps the next, and puts the rest back.
@@ -138,24 +136,27 @@ impl Queue {
         }
     }
 
-    /// Resolves when a worker may find work, or on [`Self::wake_all_workers`].
     pub async fn work_may_be_ready(&self) {
         self.for_workers.notified().await;
     }
 
-    pub fn wake_all_workers(&self) {
-        self.for_workers.notify_waiters();
+    pub fn workers(&self) -> usize {
+        self.state.lock().workers
     }
 
-    /// Resolves once work has been left waiting, however briefly.
-    pub async fn work_was_waiting(&self) {
+    /// Calls beyond a lowered number run to their end.
+    pub fn set_workers(&self, workers: usize) {
+        self.change(|state, _| state.workers = workers);
+    }
+
+    /// Resolves once work has had to wait for a worker, however briefly.
+    pub async fn workers_ran_out(&self) {
         self.for_scheduler.notified().await;
     }
 
-    /// Whether that many workers all hold work while more could run.
-    pub fn needs_more_than(&self, workers: usize) -> bool {
+    pub fn is_short_of_workers(&self) -> bool {
         let state = self.state.lock();
-        state.busy >= workers && state.has_work(Taker::Worker, now())
+        !state.has_free_worker() && state.has_work(Taker::Worker, now())
     }
 
     /// The most workers that held work at once since the last call.

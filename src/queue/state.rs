@@ -6,11 +6,12 @@ use std::time::Instant;
 use super::budget::{Amount, Share};
 use super::job::{JobQueue, Taker};
 use super::work::{Key, Work};
-use crate::record::Record;
 
 pub(super) struct State {
     bounds: Amount,
     pub jobs: BTreeMap<Key, JobQueue>,
+    /// The size of the pool.
+    pub workers: usize,
     /// Workers that hold work.
     pub busy: usize,
     /// The most that did at once, since the scheduler last asked.
@@ -23,7 +24,15 @@ pub(super) struct State {
 
 impl State {
     pub fn new(bounds: Amount) -> Self {
-        Self { bounds, jobs: BTreeMap::new(), busy: 0, peak_busy: 0, alarm: None, last_served: 0 }
+        Self {
+            bounds,
+            jobs: BTreeMap::new(),
+            workers: 0,
+            busy: 0,
+            peak_busy: 0,
+            alarm: None,
+            last_served: 0,
+        }
     }
 
     pub fn share_size(&self) -> Amount {
@@ -38,18 +47,25 @@ impl State {
         Some((job, share))
     }
 
+    pub fn has_free_worker(&self) -> bool {
+        self.busy < self.workers
+    }
+
     pub fn has_work(&self, taker: Taker, now: Instant) -> bool {
         self.jobs.values().any(|job| job.has_work(taker, now))
     }
 
     /// Serves the job with the fewest calls under way. That gives each job with work an equal
     /// share of the workers, and lends out whatever a job leaves unused.
-    pub fn take(&mut self, taker: Taker, buffer: &mut Vec<Record>, now: Instant) -> Option<Work> {
+    pub fn take(&mut self, taker: Taker, now: Instant) -> Option<Work> {
+        if taker == Taker::Worker && !self.has_free_worker() {
+            return None;
+        }
         loop {
             let candidates = self.jobs.iter_mut().filter(|(_, job)| job.has_work(taker, now));
             let (key, job) =
                 candidates.min_by_key(|(key, job)| (job.running, **key <= self.last_served))?;
-            if let Some(work) = job.take(taker, buffer, now) {
+            if let Some(work) = job.take(taker, now) {
                 self.last_served = *key;
                 self.busy += usize::from(taker == Taker::Worker);
                 self.peak_busy = self.peak_busy.max(self.busy);

@@ -8,6 +8,9 @@ use super::lanes::CallId;
 use crate::model::{DeadLetterSink, Failure, Outcome, Sink};
 use crate::record::{Format, Record};
 
+/// Longer than the producer's own limit, so that a write is not given up on and then lands.
+const DEAD_LETTER_TIMEOUT: Duration = Duration::from_secs(30);
+
 /// Names a job or a claim. None is ever used twice.
 pub(crate) type Key = u64;
 
@@ -42,10 +45,21 @@ pub(crate) struct Work {
 }
 
 impl Work {
+    fn timeout(&self) -> Duration {
+        if self.dying_of.is_some() { DEAD_LETTER_TIMEOUT } else { self.target.job.timeout }
+    }
+
+    pub fn deadline(&self) -> Instant {
+        self.started + self.timeout()
+    }
+
     pub fn timed_out(&self) -> Failure {
-        let JobInfo { timeout, timeout_is_outage, .. } = *self.target.job;
-        let message = format!("there was no answer within the job's `timeout` of {timeout:?}");
-        if timeout_is_outage { Failure::unavailable(message) } else { Failure::retry(message) }
+        let message = format!("there was no answer within the timeout of {:?}", self.timeout());
+        if self.target.job.timeout_is_outage {
+            Failure::unavailable(message)
+        } else {
+            Failure::retry(message)
+        }
     }
 
     /// How many records, from the first on, are in their source's format. If none is, this is

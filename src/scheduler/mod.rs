@@ -1,11 +1,13 @@
 //! The elastic pool of workers. Which job a worker serves next is the queue's decision.
 
-mod worker;
+mod call;
+mod crew;
+mod slots;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
+use tokio::runtime::Handle;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until};
 
@@ -15,7 +17,8 @@ use crate::queue::Queue;
 /// How long every worker must be taken, with more work waiting, before the pool doubles.
 const GROWTH_DELAY: Duration = Duration::from_millis(5);
 
-/// The size of the pool of workers, for this copy. A worker is a task, not a thread.
+/// The size of the pool of workers, for this copy. A worker runs one call at a time, and is no
+/// thread: tens of thousands may wait on I/O.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct SchedulerSettings {
@@ -58,87 +61,47 @@ impl Setting for SchedulerSettings {
     }
 }
 
-#[derive(Default)]
-struct Size {
-    workers: AtomicUsize,
-    /// Idle workers leave while there are more than this.
-    wanted: AtomicUsize,
-}
-
-impl Size {
-    fn workers(&self) -> usize {
-        self.workers.load(Ordering::Relaxed)
-    }
-
-    /// Whether the idle worker that asks is to leave.
-    fn retire_one(&self) -> bool {
-        let wanted = self.wanted.load(Ordering::Relaxed);
-        let one_less = |workers| (workers > wanted).then(|| workers - 1);
-        self.workers.try_update(Ordering::Relaxed, Ordering::Relaxed, one_less).is_ok()
-    }
-}
-
-/// Dropping it ends the workers, and cancels their calls.
+/// Dropping it cancels the calls in flight.
 pub(crate) struct Scheduler {
-    size: Arc<Size>,
     _tasks: JoinSet<()>,
 }
 
 impl Scheduler {
-    /// Starts on the current tokio runtime.
-    pub fn start(queue: &Arc<Queue>, settings: SchedulerSettings) -> Self {
-        let mut pool = Pool { queue: queue.clone(), size: Arc::default(), workers: JoinSet::new() };
-        pool.resize(settings.min_workers);
-        let (size, mut tasks) = (pool.size.clone(), JoinSet::new());
-        tasks.spawn(pool.supervise(settings));
-        tasks.spawn(queue.clone().keep_time());
-        Self { size, _tasks: tasks }
-    }
-
-    pub fn workers(&self) -> usize {
-        self.size.workers()
+    pub fn start(queue: &Arc<Queue>, settings: SchedulerSettings, runtime: &Handle) -> Self {
+        let mut tasks = JoinSet::new();
+        queue.set_workers(settings.min_workers);
+        tasks.spawn_on(resize(queue.clone(), settings), runtime);
+        tasks.spawn_on(queue.clone().keep_time(), runtime);
+        for _ in 0..runtime.metrics().num_workers() {
+            tasks.spawn_on(crew::run(queue.clone()), runtime);
+        }
+        Self { _tasks: tasks }
     }
 }
 
-struct Pool {
-    queue: Arc<Queue>,
-    size: Arc<Size>,
-    workers: JoinSet<()>,
-}
-
-impl Pool {
-    fn resize(&mut self, wanted: usize) {
-        self.size.wanted.store(wanted, Ordering::Relaxed);
-        if wanted < self.size.workers() {
-            self.queue.wake_all_workers();
-        }
-        for _ in self.size.workers()..wanted {
-            self.size.workers.fetch_add(1, Ordering::Relaxed);
-            self.workers.spawn(worker::work(self.queue.clone(), self.size.clone()));
-        }
-    }
-
-    async fn supervise(mut self, settings: SchedulerSettings) {
-        let SchedulerSettings { min_workers, max_workers, idle_timeout, .. } = settings;
-        let mut review_at = Instant::now();
-        loop {
-            let (workers, wanted) = (self.size.workers(), self.size.wanted.load(Ordering::Relaxed));
-            tokio::select! {
-                Some(_) = self.workers.join_next() => {}
-                () = self.queue.work_was_waiting(), if wanted < max_workers => {
-                    sleep(GROWTH_DELAY).await;
-                    let workers = self.size.workers();
-                    if self.queue.needs_more_than(workers) {
-                        self.resize((2 * workers).min(max_workers));
-                        review_at = Instant::now() + idle_timeout;
-                    }
-                }
-                () = sleep_until(review_at), if workers > min_workers => {
-                    // Twice the peak, as after growing, so that a steady load keeps a steady pool.
-                    self.resize((2 * self.queue.take_peak_busy()).clamp(min_workers, workers));
-                    review_at = Instant::now() + idle_timeout;
-                }
+async fn resize(queue: Arc<Queue>, settings: SchedulerSettings) {
+    let SchedulerSettings { min_workers, max_workers, idle_timeout, .. } = settings;
+    let (mut workers, mut review_at) = (min_workers, Instant::now());
+    loop {
+        workers = tokio::select! {
+            () = needs_more_workers(&queue), if workers < max_workers => (2 * workers).min(max_workers),
+            // Twice the peak, as after growing, so that a steady load keeps a steady pool.
+            () = sleep_until(review_at), if workers > min_workers => {
+                (2 * queue.take_peak_busy()).clamp(min_workers, workers)
             }
+            else => return,
+        };
+        queue.set_workers(workers);
+        review_at = Instant::now() + idle_timeout;
+    }
+}
+
+async fn needs_more_workers(queue: &Queue) {
+    loop {
+        queue.workers_ran_out().await;
+        sleep(GROWTH_DELAY).await;
+        if queue.is_short_of_workers() {
+            return;
         }
     }
 }

@@ -16,13 +16,13 @@ impl JobQueue {
     pub(in crate::queue) fn settle(
         &mut self,
         work: &mut Work,
-        ending: Ending,
+        ending: &Ending,
         now: Instant,
     ) -> Option<Incident> {
         self.running -= 1;
         let claim = work.target.claim;
         self.streams.get_mut(&claim)?.in_flight -= 1;
-        let Ending { done, failed, failure } = ending;
+        let Ending { done, failed, ref failure } = *ending;
         let unstarted = work.records.split_off(done + failed);
         let failed = work.records.split_off(done);
         if work.dying_of.is_some() {
@@ -33,7 +33,7 @@ impl JobQueue {
             self.succeed(claim, &work.records);
         }
         self.put_back(claim, unstarted);
-        let incident = failure.map(|failure| {
+        let incident = failure.clone().map(|failure| {
             let record = failed[0].id();
             let fate = self.fail(claim, failed, &failure, work.dying_of.is_some(), now);
             if fate != Fate::Dead {

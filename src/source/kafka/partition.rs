@@ -39,6 +39,8 @@ pub(super) enum Flow {
     Fetching,
     /// Until the queue has room for it, and not before this time.
     Paused(Instant),
+    /// Until other lagging partitions have had their turns. It keeps its pending records.
+    Resting,
     Draining,
     /// It leaves once its checkpoint is committed.
     Drained,
@@ -61,6 +63,8 @@ pub(super) struct Reader {
     /// Where a job that runs until drained must flush, until it has.
     pub goal: Option<Offset>,
     pub has_fetch_problem: bool,
+    /// Since when it has been fetched in this round, and how many bytes.
+    pub turn: Option<(Instant, usize)>,
 }
 
 impl Reader {
@@ -78,6 +82,7 @@ impl Reader {
             committed: None,
             goal,
             has_fetch_problem: false,
+            turn: None,
         }
     }
 
@@ -86,10 +91,11 @@ impl Reader {
     }
 
     /// Copies records out of the client's buffers. A pause can make it deliver some twice.
-    pub fn receive(&mut self, run: &[Message]) {
+    pub fn receive(&mut self, run: &[Message], now: Instant) {
         let run = &run[run.partition_point(|message| message.offset() < self.next)..];
         let Some(last) = run.last() else { return };
         self.next = last.offset() + 1;
+        self.turn.get_or_insert((now, 0)).1 += run.iter().map(Message::len).sum::<usize>();
         ChunkBuilder::pack(&self.origin, run, Message::len, Message::read, &mut self.pending);
     }
 

@@ -88,12 +88,17 @@ impl Session {
         {
             return;
         }
-        let (consumer, mut unread) = (self.consumer.clone(), 0);
-        for (origin, reader) in self.readers() {
-            reader.end = reader.end.max(consumer.cached_end(origin));
-            unread += u64::try_from(reader.end - reader.offered_to()).unwrap_or(0);
-        }
+        self.refresh_ends();
+        let unread = self
+            .readers()
+            .map(|(_, it)| u64::try_from(it.end - it.offered_to()).unwrap_or(0))
+            .sum();
         self.intake.set_unread(unread);
+    }
+
+    pub(super) fn refresh_ends(&mut self) {
+        let consumer = self.consumer.clone();
+        self.readers().for_each(|(origin, it)| it.end = it.end.max(consumer.cached_end(origin)));
     }
 
     pub(super) fn commit_ended(&mut self, results: Vec<(Origin, Result<(), Code>)>, now: Instant) {

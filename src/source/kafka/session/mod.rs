@@ -4,6 +4,7 @@ mod commits;
 mod leaving;
 mod opening;
 mod pump;
+mod turns;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -14,6 +15,7 @@ use crossbeam_channel::{Receiver, Sender};
 use pump::Backpressure;
 use tokio::runtime::Handle;
 use tokio::task::JoinSet;
+use turns::Turns;
 
 use super::Feed;
 use super::open::Opening;
@@ -64,6 +66,7 @@ pub(super) struct Session {
     ending: Option<(End, Instant)>,
     commits: Commits,
     backpressure: Backpressure,
+    turns: Turns,
     chores_at: Instant,
 }
 
@@ -77,6 +80,7 @@ impl Session {
     ) -> Self {
         let now = Instant::now();
         Self {
+            turns: Turns::new(intake.share().bytes, now),
             feed,
             intake,
             consumer,
@@ -180,6 +184,7 @@ impl Session {
             self.note("joining", Some(Problem::passing(waiting)));
         }
         self.open_due(now);
+        self.take_turns(now);
         self.steer(now);
         self.flush_at_goals(now);
         self.hurry_leavers(now);

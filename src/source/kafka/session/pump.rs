@@ -1,11 +1,12 @@
 //! Moving records from the client into the queue, and holding partitions back when it is full.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::opening::Stage;
 use super::{End, Session};
-use crate::kafka::{Code, Message};
+use crate::kafka::{Code, Edge, Message};
 use crate::model::Problem;
 use crate::queue::Refusal;
 use crate::record::Origin;
@@ -28,6 +29,12 @@ pub(super) struct Backpressure {
     streak: u32,
     pub any_paused: bool,
     scratch: Origin,
+}
+
+impl Backpressure {
+    pub fn is_full(&self) -> bool {
+        !self.waiting.is_empty()
+    }
 }
 
 impl Session {
@@ -60,7 +67,11 @@ impl Session {
         match error {
             None => {
                 let was_waiting = !reader.pending.is_empty();
-                reader.receive(run);
+                reader.receive(run, now);
+                self.turns.last_delivery = now;
+                if reader.turn.is_some_and(|(_, bytes)| bytes >= self.turns.bytes) {
+                    self.chores_at = now;
+                }
                 if !was_waiting && reader.claim.offer(&mut reader.pending).is_err() {
                     self.backpressure.waiting.push(origin.clone());
                 }
@@ -158,5 +169,10 @@ impl Session {
                 reader.flow = Flow::Fetching;
             }
         }
+        // Resuming leaves the thread of a partition's leader asleep for up to a second. Any
+        // request wakes it.
+        let consumer = Arc::downgrade(&self.consumer);
+        let wake = move || _ = consumer.upgrade().map(|it| it.offsets(&started, Edge::Start));
+        self.tasks.spawn_blocking_on(wake, &self.runtime);
     }
 }

@@ -1,0 +1,180 @@
+"""Each contestant: how it is run, and the check that it did the work."""
+
+import os
+import shutil
+import signal
+import subprocess
+import time
+import uuid
+from dataclasses import dataclass
+from pathlib import Path
+
+from process import Process, Run, require
+
+TARGET = Path("target")
+WORK = TARGET / "bench"
+OUTPUT = WORK / "output"
+HERE = Path(__file__).parent
+WAIT_MS = 10
+
+
+@dataclass(frozen=True)
+class Topic:
+    name: str
+    records: int
+    checksum: int
+    hottest: int
+
+
+def fresh_output() -> Path:
+    shutil.rmtree(OUTPUT, ignore_errors=True)
+    OUTPUT.mkdir(parents=True)
+    os.sync()
+    return OUTPUT
+
+
+def timed_whole(run: Run, records: int) -> Run:
+    run.facts.update(records=records, rate=records / run.seconds)
+    return run
+
+
+class Contestants:
+    def __init__(self, brokers: str):
+        self.brokers = brokers
+
+    def rust(self, *arguments: object) -> Run:
+        return Process([TARGET / "release/examples/contestant", self.brokers, *arguments]).wait()
+
+    def produce(self, partitions: int, records: int, skew: float = 0) -> Topic:
+        name = f"bench-{uuid.uuid4().hex[:8]}"
+        facts = self.rust("produce", name, partitions, records, skew).facts
+        require(facts["records"] == records, "the topic holds each record once")
+        return Topic(name, **facts)
+
+    def read(self, command: str, topic: Topic, *arguments: object) -> Run:
+        run = self.rust(command, topic.name, topic.records, *arguments)
+        seen = (run.facts["records"], run.facts["checksum"])
+        require(seen == (topic.records, topic.checksum), f"{command} saw each offset once")
+        return run
+
+    def parallel_consumer(self, topic: Topic, records: int, wait_ms: int, threads: int) -> Run:
+        """It is slow enough to be given only the first `records`."""
+        java = ["java", "-Dslf4j.internal.verbosity=ERROR", "-cp", f"{WORK}/jars/*:{WORK}/classes"]
+        arguments = [self.brokers, topic.name, records, wait_ms, threads]
+        run = Process([*java, "Peer", *arguments]).wait()
+        require(run.facts["records"] >= records, "parallel-consumer handled its records")
+        return run
+
+    def blocked(self, topic: Topic, partitions: int) -> Run:
+        run = self.rust("blocked", topic.name, 25)
+        require(run.facts["streams"] == partitions and run.facts["queued"] > 0, "it was lagging")
+        return run
+
+    def latency(self, reader: str) -> Run:
+        run = self.rust("latency", f"bench-{uuid.uuid4().hex[:8]}", reader)
+        require(run.facts["missing"] == 0, f"{reader} saw each record")
+        return run
+
+    def check_output(self, topic: Topic) -> None:
+        ids = topic.records
+        sums = (ids * (ids - 1) // 2, (ids - 1) * ids * (2 * ids - 1) // 6)
+        digest = self.rust("digest", OUTPUT).facts
+        found = (digest["records"], int(digest["sum"]), int(digest["squares"]))
+        require(found == (ids, *sums), f"the output holds each record once: {digest}")
+
+    def binary(self, topic: Topic, handler: str, jobs: int = 1, flags: str = "") -> Process:
+        lines = [f'app = "bench-{uuid.uuid4().hex[:8]}"', f'kafka.brokers = ["{self.brokers}"]']
+        lines.append('admin.listen = "127.0.0.1:0"')
+        for job in range(jobs):
+            lines.append(f'jobs.j{job}.source = {{ type = "kafka", topics = ["{topic.name}"] }}')
+            lines.append(f"jobs.j{job}.handler = {{ {handler} }}")
+        (WORK / "appdata.toml").write_text("\n".join(lines))
+        command = [TARGET / "release/kollector", "run", "-c", WORK / "appdata.toml"]
+        return Process(["env", "KOLLECTOR_LOG=error", *command, *flags.split()])
+
+    def kollector_files(self, topic: Topic, encoding: str) -> Run:
+        handler = f'type = "file", path = "{fresh_output().name}", encoding = "{encoding}"'
+        run = self.binary(topic, handler, flags="--until-drained").wait()
+        self.check_output(topic)
+        return timed_whole(run, topic.records)
+
+    def dd(self, topic: Topic) -> Run:
+        """Writes again, from the page cache, what the last contestant wrote."""
+        source = WORK / "same-bytes"
+        with source.open("wb") as joined:
+            for path in OUTPUT.glob("*.jsonl"):
+                with path.open("rb") as part:
+                    shutil.copyfileobj(part, joined)
+        copy = fresh_output() / "copy"
+        run = Process(["dd", f"if={source}", f"of={copy}", "bs=1M", "conv=fsync", "status=none"])
+        timed = timed_whole(run.wait(), topic.records)
+        self.check_output(topic)
+        source.unlink()
+        return timed
+
+    def kcat(self, topic: Topic, *flags: str) -> Run:
+        command = ["kcat", "-b", self.brokers, "-C", "-t", topic.name, "-c", topic.records, "-q"]
+        prefetch = ["-Xqueued.max.messages.kbytes=2000000", "-Xqueued.min.messages=10000000"]
+        with (fresh_output() / "lines").open("wb") as lines:
+            process = Process([*command, *prefetch, *flags], stdout=lines)
+            run = process.wait()
+            os.fsync(lines)
+        run.seconds = time.monotonic() - process.started
+        self.check_output(topic)
+        return timed_whole(run, topic.records)
+
+    def mq_bridge(self, topic: Topic, file_format: str) -> Run:
+        """It never ends, so it is timed by its file: from a tenth of the size to the last write."""
+        path = fresh_output() / "lines"
+        path.touch()
+        script = [WORK / "python/bin/python", HERE / "peers/mq_bridge_files.py"]
+        process = Process([*script, self.brokers, topic.name, path, file_format])
+        growth = [(process.started, 0)]
+        while not process.has_ended() and (
+            len(growth) == 1 or time.monotonic() < growth[-1][0] + 3
+        ):
+            time.sleep(0.02)
+            if (size := path.stat().st_size) > growth[-1][1]:
+                growth.append((time.monotonic(), size))
+        run = process.wait(signal.SIGKILL)
+        self.check_output(topic)
+        # Its last sync is left out, in its favour.
+        ended, size = growth[-1]
+        began, early = next(point for point in growth if point[1] >= size / 10)
+        rate = topic.records * (1 - early / size) / (ended - began)
+        run.facts.update(records=topic.records, rate=rate)
+        return run
+
+    def idle(self, empty: Topic) -> Run:
+        process, seconds = self.binary(empty, 'type = "stdout"', jobs=10), 30
+        time.sleep(8)
+        before = process.cpu_seconds()
+        time.sleep(seconds)
+        share = (process.cpu_seconds() - before) / seconds
+        require(not process.has_ended(), "it kept running")
+        run = process.wait(signal.SIGTERM)
+        run.facts["percent"] = 100 * share
+        return run
+
+    def start(self, topic: Topic) -> Run:
+        process = self.binary(topic, 'type = "stdout"')
+        line = process.child.stdout.readline() if process.child.stdout else b""
+        seconds = time.monotonic() - process.started
+        require(b"order_id" in line, "it printed a record")
+        run = process.wait(signal.SIGKILL)
+        run.facts["first"] = seconds
+        return run
+
+
+def install_peers() -> None:
+    def run(*command: object) -> None:
+        subprocess.run([str(part) for part in command], check=True, stdout=subprocess.DEVNULL)
+
+    java = HERE / "peers/parallel-consumer"
+    if not (WORK / "installed").exists():
+        run("python3", "-m", "venv", WORK / "python")
+        run(WORK / "python/bin/pip", "install", "mq-bridge==1.2.0")
+        jars = f"-DoutputDirectory={(WORK / 'jars').resolve()}"
+        run("mvn", "--batch-mode", "--file", java / "pom.xml", "dependency:copy-dependencies", jars)
+        (WORK / "installed").touch()
+    run("javac", "-proc:none", "-cp", f"{WORK}/jars/*", "-d", WORK / "classes", java / "Peer.java")

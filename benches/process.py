@@ -1,0 +1,59 @@
+"""Running a contestant, and what it cost."""
+
+import json
+import os
+import subprocess
+import threading
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import IO, Any
+
+TIME_LIMIT_SECONDS = 300
+
+
+@dataclass
+class Run:
+    """One timed run. `facts` is what the contestant printed, or the harness found."""
+
+    seconds: float
+    cpu_seconds: float
+    peak_mib: float
+    facts: dict[str, Any] = field(default_factory=dict)
+
+
+class Process:
+    """A child that is killed at the time limit."""
+
+    def __init__(self, command: Sequence[object], stdout: IO[bytes] | int = subprocess.PIPE):
+        self.command = [str(part) for part in command]
+        self.started = time.monotonic()
+        self.child = subprocess.Popen(self.command, stdout=stdout)
+        self.limit = threading.Timer(TIME_LIMIT_SECONDS, self.child.kill)
+        self.limit.daemon = True
+        self.limit.start()
+
+    def has_ended(self) -> bool:
+        return bool(os.waitid(os.P_PID, self.child.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT))
+
+    def cpu_seconds(self) -> float:
+        with open(f"/proc/{self.child.pid}/stat") as stat:
+            fields = stat.read().rpartition(")")[2].split()
+        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+    def wait(self, signal: int | None = None) -> Run:
+        """Waits for its end. Unless it is sent a signal first, it must succeed."""
+        if signal:
+            os.kill(self.child.pid, signal)
+        output = self.child.stdout.read() if self.child.stdout and not signal else b""
+        _, self.child.returncode, usage = os.wait4(self.child.pid, 0)
+        self.limit.cancel()
+        if self.child.returncode and not signal:
+            raise SystemExit(f"failed: {' '.join(self.command)}")
+        seconds, cpu_seconds = time.monotonic() - self.started, usage.ru_utime + usage.ru_stime
+        return Run(seconds, cpu_seconds, usage.ru_maxrss / 1024, json.loads(output or b"{}"))
+
+
+def require(condition: bool, claim: str) -> None:
+    if not condition:
+        raise SystemExit(f"the work was not done: {claim}")

@@ -1,0 +1,81 @@
+//! One piece of work: its call, cut off at the deadline, and how it ended.
+
+use std::future::poll_fn;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::pin::pin;
+use std::task::Poll;
+use std::time::Instant;
+
+use crate::model::{DeadLetter, Failure, Report};
+use crate::queue::{Ending, Queue, Work, now};
+
+/// It sets no timer: whoever polls it must do so again at the work's deadline.
+pub(super) async fn perform(queue: &Queue, mut work: Work) -> (Work, Ending) {
+    let ending = match work.dying_of.clone() {
+        Some(failure) => bury(&work, failure).await,
+        None => call(queue, &mut work).await,
+    };
+    (work, ending)
+}
+
+async fn call(queue: &Queue, work: &mut Work) -> Ending {
+    let len = match work.well_formed() {
+        Ok(len) => len,
+        Err(ending) => return ending,
+    };
+    let sink = work.target.sink.as_ref().expect("workers take calls only for jobs with handlers");
+    let report = within(work.deadline(), async { sink.call(&work.records[..len]).await }).await;
+    match report.unwrap_or_else(|| Err(work.timed_out())) {
+        Err(failure) => Ending::all(len, Err(failure)),
+        Ok(Report::All(outcome)) => Ending::all(len, outcome),
+        Ok(Report::Stopped { done, failure })
+            if done.saturating_add(failure.is_some().into()) <= len =>
+        {
+            Ending::stopped(done, failure)
+        }
+        Ok(Report::Waiting { done, outcome }) if done < len => {
+            if work.records.len() > 1 {
+                queue.narrow(work, done);
+            }
+            let outcome = within(work.deadline(), outcome).await;
+            Ending::all(1, outcome.unwrap_or_else(|| Err(work.timed_out())).flatten())
+        }
+        Ok(_) => {
+            Ending::all(len, Err(Failure::retry("the sink reported more records than it got")))
+        }
+    }
+}
+
+async fn bury(work: &Work, failure: Failure) -> Ending {
+    let store = async {
+        let record = work.records[0].clone();
+        (work.target.job.dead_letters)(DeadLetter {
+            attempts: record.trail.failures,
+            record,
+            failure,
+        })
+        .await
+    };
+    let stored = within(work.deadline(), store).await;
+    Ending::all(1, stored.unwrap_or_else(|| Err(work.timed_out())).flatten())
+}
+
+/// `None` on timeout, and a failure on a panic.
+async fn within<F: Future>(deadline: Instant, call: F) -> Option<Result<F::Output, Failure>> {
+    let mut call = pin!(Some(call));
+    poll_fn(|context| {
+        let poll = AssertUnwindSafe(|| {
+            call.as_mut().as_pin_mut().expect("it has not ended").poll(context)
+        });
+        let ended = match catch_unwind(poll) {
+            Ok(Poll::Ready(output)) => Some(Ok(output)),
+            Ok(Poll::Pending) if now() < deadline => return Poll::Pending,
+            Ok(Poll::Pending) => None,
+            Err(panic) => Some(Err(Failure::from_panic(panic))),
+        };
+        // Dropping it runs the user's code too.
+        _ = catch_unwind(AssertUnwindSafe(|| call.set(None)));
+        Poll::Ready(ended)
+    })
+    .await
+}
