@@ -1,5 +1,6 @@
 """Each contestant: how it is run, and the check that it did the work."""
 
+import math
 import os
 import shutil
 import signal
@@ -9,7 +10,7 @@ import uuid
 from dataclasses import dataclass
 from pathlib import Path
 
-from process import Process, Run, require
+from process import Process, Run, Written, require
 
 TARGET = Path("target")
 WORK = TARGET / "bench"
@@ -35,6 +36,13 @@ def fresh_output() -> Path:
 
 def timed_whole(run: Run, records: int) -> Run:
     run.facts.update(records=records, rate=records / run.seconds)
+    return run
+
+
+def timed_from_a_tenth(run: Run, records: int, growth: list[Written], end: Written) -> Run:
+    ended, size = end
+    began, early = next(point for point in growth if point[1] >= size / 10)
+    run.facts.update(records=records, rate=records * (1 - early / size) / (ended - began))
     return run
 
 
@@ -93,10 +101,14 @@ class Contestants:
         return Process(["env", "KOLLECTOR_LOG=error", *command, *flags.split()])
 
     def kollector_files(self, topic: Topic, encoding: str) -> Run:
+        """Timed from a tenth of its bytes to its exit, which follows the last sync and commit."""
         handler = f'type = "file", path = "{fresh_output().name}", encoding = "{encoding}"'
-        run = self.binary(topic, handler, flags="--until-drained").wait()
+        process = self.binary(topic, handler, flags="--until-drained")
+        growth = process.watch_writes(quiet_seconds=math.inf)
+        run = process.wait()
         self.check_output(topic)
-        return timed_whole(run, topic.records)
+        size = sum(path.stat().st_size for path in OUTPUT.glob("*.jsonl"))
+        return timed_from_a_tenth(run, topic.records, growth, (process.started + run.seconds, size))
 
     def dd(self, topic: Topic) -> Run:
         """Writes again, from the page cache, what the last contestant wrote."""
@@ -124,26 +136,15 @@ class Contestants:
         return timed_whole(run, topic.records)
 
     def mq_bridge(self, topic: Topic, file_format: str) -> Run:
-        """It never ends, so it is timed by its file: from a tenth of the size to the last write."""
-        path = fresh_output() / "lines"
-        path.touch()
+        """It never ends, so it is timed to its last write. That spares it the last sync."""
         script = [WORK / "python/bin/python", HERE / "peers/mq_bridge_files.py"]
-        process = Process([*script, self.brokers, topic.name, path, file_format])
-        growth = [(process.started, 0)]
-        while not process.has_ended() and (
-            len(growth) == 1 or time.monotonic() < growth[-1][0] + 3
-        ):
-            time.sleep(0.02)
-            if (size := path.stat().st_size) > growth[-1][1]:
-                growth.append((time.monotonic(), size))
+        process = Process(
+            [*script, self.brokers, topic.name, fresh_output() / "lines", file_format]
+        )
+        growth = process.watch_writes(quiet_seconds=3)
         run = process.wait(signal.SIGKILL)
         self.check_output(topic)
-        # Its last sync is left out, in its favour.
-        ended, size = growth[-1]
-        began, early = next(point for point in growth if point[1] >= size / 10)
-        rate = topic.records * (1 - early / size) / (ended - began)
-        run.facts.update(records=topic.records, rate=rate)
-        return run
+        return timed_from_a_tenth(run, topic.records, growth, growth[-1])
 
     def idle(self, empty: Topic) -> Run:
         process, seconds = self.binary(empty, 'type = "stdout"', jobs=10), 30

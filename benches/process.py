@@ -11,6 +11,9 @@ from typing import IO, Any
 
 TIME_LIMIT_SECONDS = 300
 
+# A time, and the bytes written by then.
+Written = tuple[float, int]
+
 
 @dataclass
 class Run:
@@ -40,6 +43,20 @@ class Process:
         with open(f"/proc/{self.child.pid}/stat") as stat:
             fields = stat.read().rpartition(")")[2].split()
         return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+    def watch_writes(self, quiet_seconds: float) -> list[Written]:
+        """Follows its output until it ends, or has written and then kept quiet that long."""
+        growth: list[Written] = []
+        while not self.has_ended():
+            with open(f"/proc/{self.child.pid}/io") as counters:
+                size = int(counters.read().partition("wchar:")[2].split()[0])
+            # A client also writes a few bytes to wake its own threads.
+            if size > (growth[-1][1] if growth else 0) + 10_000:
+                growth.append((time.monotonic(), size))
+            elif growth and time.monotonic() > growth[-1][0] + quiet_seconds:
+                break
+            time.sleep(0.01)
+        return growth
 
     def wait(self, signal: int | None = None) -> Run:
         """Waits for its end. Unless it is sent a signal first, it must succeed."""

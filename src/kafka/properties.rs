@@ -86,14 +86,15 @@ pub(super) fn defaults<'a>(role: Role) -> impl Iterator<Item = (&'a str, &'a str
         ("allow.auto.create.topics", "false"),
         ("enable.metrics.push", "false"),
         ("socket.keepalive.enable", "true"),
-        ("topic.metadata.refresh.interval.ms", "10000"),
+        ("topic.metadata.refresh.interval.ms", "15000"),
         ("reconnect.backoff.max.ms", "2000"),
     ];
     let own: &[_] = match role {
         Role::Consumer => &[
             // A dead copy's partitions move after this long.
             ("session.timeout.ms", "10000"),
-            ("heartbeat.interval.ms", "1000"),
+            // A broker answers as soon as there is a record, so this only sets the cost of idling.
+            ("fetch.wait.max.ms", "1000"),
             // The default idles for a second whenever the prefetch has been full.
             ("fetch.queue.backoff.ms", "5"),
         ],

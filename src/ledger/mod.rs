@@ -54,9 +54,14 @@ impl Ledger {
         }
     }
 
-    /// Whether an earlier claim finished this offset, so that it need not be queued.
-    #[inline]
-    pub fn was_finished(&self, offset: Offset) -> bool {
+    /// Leaves out what an earlier claim finished.
+    pub fn drop_finished(&self, records: &mut VecDeque<Record>) {
+        if !self.restored.is_empty() {
+            records.retain(|record| !self.was_finished(record.offset));
+        }
+    }
+
+    fn was_finished(&self, offset: Offset) -> bool {
         let index = self.restored.partition_point(|range| range.end <= offset);
         self.restored.get(index).is_some_and(|range| range.start <= offset)
     }

@@ -81,8 +81,8 @@ impl Lanes {
         }
     }
 
-    pub fn extend(&mut self, records: impl Iterator<Item = Record>) {
-        self.fresh.extend(records);
+    pub fn append(&mut self, records: &mut VecDeque<Record>) {
+        self.fresh.append(records);
     }
 
     pub fn first_fresh(&self) -> Option<Offset> {

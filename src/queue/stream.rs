@@ -58,12 +58,17 @@ impl StreamQueue {
 
     /// Moves the first `count` records in, less those that an earlier claim finished.
     pub fn add(&mut self, records: &mut VecDeque<Record>, count: usize) -> Amount {
-        let mut added = Amount::default();
-        if let Some(last) = count.checked_sub(1) {
-            self.advance(records[last].offset + 1);
-        }
-        let unfinished = records.drain(..count).filter(|r| !self.ledger.was_finished(r.offset));
-        self.lanes.extend(unfinished.inspect(|record| added += Amount::of([record])));
+        let Some(last) = count.checked_sub(1) else { return Amount::default() };
+        self.advance(records[last].offset + 1);
+        let mut taken = None;
+        let taken = if count < records.len() {
+            taken.insert(records.drain(..count).collect())
+        } else {
+            records
+        };
+        self.ledger.drop_finished(taken);
+        let added = Amount::of(&*taken);
+        self.lanes.append(taken);
         self.held += added;
         added
     }

@@ -103,11 +103,12 @@ impl ChunkBuilder {
     }
 
     /// Copies `items` into as many chunks as they need, and appends their records to `out`.
+    /// `read` also gets the item that follows.
     pub fn pack<'a, T, H: Iterator<Item = Header<'a>>>(
         origin: &Arc<Origin>,
         mut items: &'a [T],
         len: impl Fn(&T) -> usize,
-        read: impl Fn(&'a T) -> (Parts<'a>, H),
+        read: impl Fn(&'a T, Option<&'a T>) -> (Parts<'a>, H),
         out: &mut impl Extend<Record>,
     ) {
         while !items.is_empty() {
@@ -119,7 +120,8 @@ impl ChunkBuilder {
             let mut builder = Self::new(origin.clone(), count, bytes);
             // Headers are not in `len`, so the chunk may fill before `count`.
             while builder.entries.len() < count && builder.bytes.len() < Self::FULL_BYTES {
-                let (parts, headers) = read(&items[builder.entries.len()]);
+                let index = builder.entries.len();
+                let (parts, headers) = read(&items[index], items.get(index + 1));
                 builder.push(parts, headers);
             }
             items = &items[builder.entries.len()..];
@@ -183,7 +185,13 @@ mod tests {
     fn packed(records: &[Record]) -> Vec<Record> {
         let mut out = Vec::new();
         let len = |record: &Record| record.parts().len();
-        ChunkBuilder::pack(&Arc::default(), records, len, |r| (r.parts(), r.headers()), &mut out);
+        ChunkBuilder::pack(
+            &Arc::default(),
+            records,
+            len,
+            |r, _| (r.parts(), r.headers()),
+            &mut out,
+        );
         out
     }
 

@@ -122,7 +122,7 @@ fn append_field(opening: &[u8], bytes: Option<&[u8]>, out: &mut Vec<u8>) {
     let Some(bytes) = bytes else { return out.extend_from_slice(b"\":null") };
     if let Ok(text) = simdutf8::basic::from_utf8(bytes) {
         out.extend_from_slice(b"\":");
-        serde_json::to_writer(out, text).expect("a Vec takes any write");
+        json_escape_simd::escape_into(text, out);
     } else {
         let text = base64::engine::general_purpose::STANDARD.encode(bytes);
         write!(out, "_base64\":\"{text}\"").expect("a Vec takes any write");

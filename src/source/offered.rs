@@ -98,7 +98,7 @@ impl Offered {
                 &self.origin,
                 originals,
                 len,
-                |it| (it.parts(), it.headers()),
+                |it, _| (it.parts(), it.headers()),
                 &mut step,
             );
             loop {

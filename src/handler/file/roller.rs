@@ -9,8 +9,8 @@ use crate::handler::sequential::Writer;
 use crate::model::{Ack, Acks, Problem, Stream};
 use crate::record::{BadValue, LineEncoder, Offset, Record};
 
-/// Lines gather up to this size during a call.
-const WRITE_BYTES: usize = 256 * 1024;
+/// Lines gather up to this size during a call. Large writes cost the kernel less for each byte.
+const WRITE_BYTES: usize = 1 << 20;
 /// Between calls a stream keeps at most this much, so that a trickle still compresses well.
 const KEPT_BYTES: usize = 32 * 1024;
 /// The most files open for one stream. Only records whose times are far apart need several.
@@ -81,9 +81,10 @@ impl Roller {
         if self.parts.last().is_none_or(|part| part.period != period) {
             self.turn_to(period, record.offset())?;
         }
+        let only_part = self.parts.len() == 1;
         let part = self.parts.last_mut().expect("there is a part for the period");
-        if part.pending.capacity() == 0 {
-            part.pending.reserve(KEPT_BYTES);
+        if only_part && part.pending.capacity() < WRITE_BYTES {
+            part.pending.reserve(WRITE_BYTES + KEPT_BYTES);
         }
         if let Err(bad) = self.encoder.append(record, &mut part.pending) {
             return Ok(Err(bad));

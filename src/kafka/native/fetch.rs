@@ -14,7 +14,10 @@ use crate::kafka::Code;
 use crate::kafka::context::{Context, GroupEvent, Listener};
 use crate::record::{Header, Offset, Origin, Parts};
 
-const BATCH: usize = 1024;
+const BATCH: usize = 2048;
+
+/// The most bytes between one record's value and the next one's key, if the first has no headers.
+const MAX_RECORD_PREFIX: usize = 32;
 
 /// Stands in for headers that librdkafka will not parse: over 100,000 of them.
 const UNREADABLE: Header<'static> = Header { name: b"kollector.unreadable_headers", value: None };
@@ -196,7 +199,10 @@ impl Message {
     }
 
     #[inline]
-    pub fn read(&self) -> (Parts<'_>, impl Iterator<Item = Header<'_>>) {
+    pub fn read<'a>(
+        &'a self,
+        next: Option<&'a Self>,
+    ) -> (Parts<'a>, impl Iterator<Item = Header<'a>>) {
         let raw = self.raw();
         // SAFETY: the key and value live as long as the message.
         let parts = unsafe {
@@ -207,21 +213,39 @@ impl Message {
                 value: slice(raw.payload.cast(), raw.len),
             }
         };
-        (parts, self.headers())
+        (parts, self.headers(next.is_some_and(|next| self.surely_has_no_headers(next))))
+    }
+
+    /// librdkafka allocates a parser just to find that there are no headers, a tenth of a record's
+    /// whole cost. It leaves the key and value in their batch, where the count of headers follows.
+    #[inline]
+    fn surely_has_no_headers(&self, next: &Self) -> bool {
+        let value = self.raw().payload.cast::<u8>();
+        let next_data = if next.raw().key.is_null() { next.raw().payload } else { next.raw().key };
+        let gap = next_data.addr().wrapping_sub(value.addr().wrapping_add(self.raw().len));
+        // SAFETY: the byte lies between bytes of two live messages that are far less than a page
+        // apart. Older formats have no headers, so for them either answer is right.
+        !value.is_null()
+            && (1..=MAX_RECORD_PREFIX).contains(&gap)
+            && unsafe { value.add(self.raw().len).read() } == 0
     }
 
     #[inline]
-    fn headers(&self) -> impl Iterator<Item = Header<'_>> {
+    fn headers(&self, are_absent: bool) -> impl Iterator<Item = Header<'_>> {
         let mut list = ptr::null_mut();
-        // SAFETY: a `Message` stays on one thread, as the lazy parsing requires, and owns the list.
-        let (count, unreadable) =
-            match unsafe { rd_kafka_message_headers(self.0.as_ptr(), &mut list) } {
-                // SAFETY: the call has set `list`.
-                rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR_NO_ERROR => {
-                    (unsafe { rd_kafka_header_cnt(list) }, false)
-                }
-                error => (0, error != rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR__NOENT),
-            };
+        let found = if are_absent {
+            rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR__NOENT
+        } else {
+            // SAFETY: a `Message` stays on one thread, as the lazy parsing requires.
+            unsafe { rd_kafka_message_headers(self.0.as_ptr(), &mut list) }
+        };
+        let (count, unreadable) = match found {
+            // SAFETY: the call has set `list`, which the message owns.
+            rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR_NO_ERROR => {
+                (unsafe { rd_kafka_header_cnt(list) }, false)
+            }
+            error => (0, error != rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR__NOENT),
+        };
         let header = move |index| {
             let (mut name, mut value, mut len) = (ptr::null(), ptr::null(), 0);
             // SAFETY: the index is below the count, and the bytes live as long as the message.

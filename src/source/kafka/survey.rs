@@ -16,7 +16,7 @@ use crate::model::Problem;
 use crate::queue::Intake;
 use crate::record::Origin;
 
-const INTERVAL: Duration = Duration::from_secs(5);
+const INTERVAL: Duration = Duration::from_secs(10);
 const TROUBLE_INTERVAL: Duration = Duration::from_secs(1);
 /// How often other members' commits are looked at, when running until drained.
 const GOAL_INTERVAL: Duration = Duration::from_millis(250);
