@@ -154,7 +154,7 @@ def main() -> None:
         parser.error(f"no such row: {', '.join(unknown)}")
     WORK.mkdir(parents=True, exist_ok=True)
     install_peers()
-    bench = Bench(os.environ["KAFKA_BROKERS"], arguments.rounds)
+    bench = Bench(os.environ["TEST_KAFKA"], arguments.rounds)
     for row in arguments.rows or ROWS:
         print(row)
         getattr(bench, row)()

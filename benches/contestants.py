@@ -101,14 +101,16 @@ class Contestants:
         return Process(["env", "KOLLECTOR_LOG=error", *command, *flags.split()])
 
     def kollector_files(self, topic: Topic, encoding: str) -> Run:
-        """Timed from a tenth of its bytes to its exit, which follows the last sync and commit."""
+        """Timed from a tenth of its bytes until its last file is synced and moved into place."""
         handler = f'type = "file", path = "{fresh_output().name}", encoding = "{encoding}"'
         process = self.binary(topic, handler, flags="--until-drained")
         growth = process.watch_writes(quiet_seconds=math.inf)
         run = process.wait()
         self.check_output(topic)
-        size = sum(path.stat().st_size for path in OUTPUT.glob("*.jsonl"))
-        return timed_from_a_tenth(run, topic.records, growth, (process.started + run.seconds, size))
+        files = [path.stat() for path in OUTPUT.glob("*.jsonl")]
+        moved = max(file.st_ctime for file in files) - time.time() + time.monotonic()
+        size = sum(file.st_size for file in files)
+        return timed_from_a_tenth(run, topic.records, growth, (moved, size))
 
     def dd(self, topic: Topic) -> Run:
         """Writes again, from the page cache, what the last contestant wrote."""

@@ -72,3 +72,8 @@ pub mod destination {
 #[cfg(feature = "mimalloc")]
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// Compiles and runs the examples in the docs.
+#[cfg(doctest)]
+#[doc = concat!(include_str!("../README.md"), include_str!("../docs/library.md"))]
+struct Docs;

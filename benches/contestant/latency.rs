@@ -36,7 +36,10 @@ pub async fn measure(brokers: &str, topic: &str, reader: Reader) -> Result<Value
     data::create_topic(brokers, topic, 16).await?;
     let producer: ThreadedProducer<DefaultProducerContext> =
         ClientConfig::new().set("bootstrap.servers", brokers).set("linger.ms", "0").create()?;
-    let handler = Handler::new(|record: Record| async move { Ok(arrived(record.value())) });
+    let handler = Handler::new(|record: Record| async move {
+        arrived(record.value());
+        Ok(())
+    });
     let app = AppManager::new(library::config(
         brokers,
         Job::new("time").topics([topic]).handler(handler),

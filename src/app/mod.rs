@@ -131,7 +131,10 @@ impl AppManager {
             Some(entry) if entry.has_started() => {
                 Err(Error::Invalid(format!("the job `{job}` has already started")))
             }
-            Some(entry) => Ok(_ = entry.job.handler.insert(handler)),
+            Some(entry) => {
+                entry.job.handler = Some(handler);
+                Ok(())
+            }
         }
     }
 
@@ -182,7 +185,8 @@ impl AppManager {
                 }
                 report.send_replace(Some(ended));
                 state.pool.release();
-                Some(app.changed.notify_waiters())
+                app.changed.notify_waiters();
+                Some(())
             });
         }
     }

@@ -96,7 +96,7 @@ impl Cluster {
         let broker =
             fastrand::choice(brokers).ok_or_else(|| self.unreachable(Code::AllBrokersDown))?;
         let topics = native::describe_topics(self.client(Role::Admin)?.client(), broker, &names);
-        Ok(topics.map_err(|code| self.unreachable(code))?.into_iter().collect())
+        topics.map_err(|code| self.unreachable(code))
     }
 
     /// It blocks. The inner error is the broker's refusal.

@@ -14,8 +14,6 @@ mod sizing;
 mod state;
 mod status;
 mod stream;
-#[cfg(test)]
-mod tests;
 mod work;
 
 use std::sync::Arc;

@@ -95,31 +95,33 @@ pub(crate) struct ChunkBuilder {
 }
 
 impl ChunkBuilder {
-    /// A call in flight pins its record's whole chunk, so chunks end at about this size.
-    const FULL_BYTES: usize = 256 * 1024;
+    /// One record pins its whole chunk, so chunks end at about this size at the latest.
+    pub const MAX_BYTES: usize = 256 * 1024;
 
     fn new(origin: Arc<Origin>, records: usize, bytes: usize) -> Self {
         Self { origin, bytes: Vec::with_capacity(bytes), entries: Vec::with_capacity(records) }
     }
 
-    /// Copies `items` into as many chunks as they need, and appends their records to `out`.
+    /// Copies `items` into chunks of about `chunk_bytes`, and appends their records to `out`.
     /// `read` also gets the item that follows.
     pub fn pack<'a, T, H: Iterator<Item = Header<'a>>>(
         origin: &Arc<Origin>,
+        chunk_bytes: usize,
         mut items: &'a [T],
         len: impl Fn(&T) -> usize,
         read: impl Fn(&'a T, Option<&'a T>) -> (Parts<'a>, H),
         out: &mut impl Extend<Record>,
     ) {
+        let chunk_bytes = chunk_bytes.clamp(1, Self::MAX_BYTES);
         while !items.is_empty() {
             let (mut count, mut bytes) = (0, 0);
-            while count < items.len() && bytes < Self::FULL_BYTES {
+            while count < items.len() && bytes < chunk_bytes {
                 bytes += len(&items[count]);
                 count += 1;
             }
             let mut builder = Self::new(origin.clone(), count, bytes);
             // Headers are not in `len`, so the chunk may fill before `count`.
-            while builder.entries.len() < count && builder.bytes.len() < Self::FULL_BYTES {
+            while builder.entries.len() < count && builder.bytes.len() < chunk_bytes {
                 let index = builder.entries.len();
                 let (parts, headers) = read(&items[index], items.get(index + 1));
                 builder.push(parts, headers);
@@ -187,6 +189,7 @@ mod tests {
         let len = |record: &Record| record.parts().len();
         ChunkBuilder::pack(
             &Arc::default(),
+            usize::MAX,
             records,
             len,
             |r, _| (r.parts(), r.headers()),
@@ -208,7 +211,7 @@ mod tests {
         let records: Vec<_> =
             (0..1000).map(|n| Record::new([n as u8; 1000]).with_key("k")).collect();
         let mut record = packed(&records).swap_remove(7);
-        assert!(record.chunk.bytes.len() < ChunkBuilder::FULL_BYTES + 1001);
+        assert!(record.chunk.bytes.len() < ChunkBuilder::MAX_BYTES + 1001);
         record.detach();
         assert_eq!(record.chunk.bytes.len(), 1001);
         assert_eq!(record.value(), Some(&[7; 1000][..]));

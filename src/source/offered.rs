@@ -96,6 +96,7 @@ impl Offered {
             let len = |record: &Record| record.parts().len();
             ChunkBuilder::pack(
                 &self.origin,
+                ChunkBuilder::MAX_BYTES,
                 originals,
                 len,
                 |it, _| (it.parts(), it.headers()),

@@ -1,5 +1,6 @@
 //! Admin requests on any client. rdkafka's own cannot describe topics or refresh a token.
 
+use std::collections::BTreeMap;
 use std::ffi::{CString, c_char};
 use std::ptr;
 
@@ -54,7 +55,7 @@ pub(in crate::kafka) fn describe_topics(
     client: &Client<Context>,
     broker: i32,
     names: &[String],
-) -> Result<Vec<(String, Result<Topic, Code>)>, Code> {
+) -> Result<BTreeMap<String, Result<Topic, Code>>, Code> {
     let names: Vec<CString> = names.iter().map(|name| c_string(name)).collect();
     let mut pointers: Vec<*const c_char> = names.iter().map(|name| name.as_ptr()).collect();
     // SAFETY: librdkafka copies the names, and what is read belongs to `event`, which is kept.

@@ -181,9 +181,8 @@ impl Message {
     pub fn read_origin(&self, origin: &mut Origin) {
         let topic = self.raw().rkt;
         // SAFETY: the message holds a reference to its topic.
-        let name =
-            if topic.is_null() { &[] } else { unsafe { c_bytes(rd_kafka_topic_name(topic)) } };
-        String::from_utf8_lossy(name).as_ref().clone_into(&mut origin.topic);
+        let name = (!topic.is_null()).then(|| unsafe { c_bytes(rd_kafka_topic_name(topic)) });
+        String::from_utf8_lossy(name.unwrap_or_default()).as_ref().clone_into(&mut origin.topic);
         origin.partition = self.raw().partition;
     }
 
@@ -240,8 +239,8 @@ impl Message {
             unsafe { rd_kafka_message_headers(self.0.as_ptr(), &mut list) }
         };
         let (count, unreadable) = match found {
-            // SAFETY: the call has set `list`, which the message owns.
             rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR_NO_ERROR => {
+                // SAFETY: the call has set `list`, which the message owns.
                 (unsafe { rd_kafka_header_cnt(list) }, false)
             }
             error => (0, error != rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR__NOENT),

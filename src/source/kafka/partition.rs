@@ -91,12 +91,19 @@ impl Reader {
     }
 
     /// Copies records out of the client's buffers. A pause can make it deliver some twice.
-    pub fn receive(&mut self, run: &[Message], now: Instant) {
+    pub fn receive(&mut self, run: &[Message], chunk_bytes: usize, now: Instant) {
         let run = &run[run.partition_point(|message| message.offset() < self.next)..];
         let Some(last) = run.last() else { return };
         self.next = last.offset() + 1;
         self.turn.get_or_insert((now, 0)).1 += run.iter().map(Message::len).sum::<usize>();
-        ChunkBuilder::pack(&self.origin, run, Message::len, Message::read, &mut self.pending);
+        ChunkBuilder::pack(
+            &self.origin,
+            chunk_bytes,
+            run,
+            Message::len,
+            Message::read,
+            &mut self.pending,
+        );
     }
 
     /// The offset below which the queue has been offered everything.

@@ -15,7 +15,6 @@ use crossbeam_channel::{Receiver, Sender};
 use pump::Backpressure;
 use tokio::runtime::Handle;
 use tokio::task::JoinSet;
-use turns::Turns;
 
 use super::Feed;
 use super::open::Opening;
@@ -66,7 +65,9 @@ pub(super) struct Session {
     ending: Option<(End, Instant)>,
     commits: Commits,
     backpressure: Backpressure,
-    turns: Turns,
+    /// The job's part of the queue's bytes, as of the last chores.
+    share_bytes: usize,
+    last_delivery: Instant,
     chores_at: Instant,
 }
 
@@ -80,7 +81,8 @@ impl Session {
     ) -> Self {
         let now = Instant::now();
         Self {
-            turns: Turns::new(intake.share().bytes, now),
+            share_bytes: 0,
+            last_delivery: now,
             feed,
             intake,
             consumer,
@@ -172,6 +174,7 @@ impl Session {
 
     fn do_chores(&mut self, now: Instant) {
         while self.tasks.try_join_next().is_some() {}
+        self.share_bytes = self.intake.share().bytes;
         let problems = self.intake.journal().problems();
         if let Some(problem) = problems.into_iter().find(|it| it.ends_job(self.feed.until_drained))
         {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::opening::Stage;
+use super::turns::turn_bytes;
 use super::{End, Session};
 use crate::kafka::{Code, Edge, Message};
 use crate::model::Problem;
@@ -62,14 +63,16 @@ impl Session {
             self.end(End::Restart, now + self.feed.drain_timeout, |gone| gone == origin);
             return self.wake_at(now);
         }
+        // A stalled partition pins a chunk at each end of its queue; all must fit half the share.
+        let chunk_bytes = self.share_bytes / (4 * self.partitions.len().max(1));
         let reader = self.partitions.get_mut(origin).and_then(Partition::reader);
         let Some(reader) = reader.filter(|reader| reader.flow == Flow::Fetching) else { return };
         match error {
             None => {
                 let was_waiting = !reader.pending.is_empty();
-                reader.receive(run, now);
-                self.turns.last_delivery = now;
-                if reader.turn.is_some_and(|(_, bytes)| bytes >= self.turns.bytes) {
+                reader.receive(run, chunk_bytes, now);
+                self.last_delivery = now;
+                if reader.turn.is_some_and(|(_, bytes)| bytes >= turn_bytes(self.share_bytes)) {
                     self.chores_at = now;
                 }
                 if !was_waiting && reader.claim.offer(&mut reader.pending).is_err() {

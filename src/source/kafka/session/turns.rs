@@ -15,21 +15,14 @@ const LONGEST_TURN: Duration = Duration::from_secs(2);
 /// transaction, or without a leader.
 const SILENCE: Duration = Duration::from_millis(100);
 
-pub(super) struct Turns {
-    /// The size of a turn. A rest throws prefetch away, so this is well above that.
-    pub bytes: usize,
-    pub last_delivery: Instant,
-}
-
-impl Turns {
-    pub fn new(share_bytes: usize, now: Instant) -> Self {
-        Self { bytes: (share_bytes / 4).max(4 << 20), last_delivery: now }
-    }
+/// The size of a turn. A rest throws prefetch away, so this is well above that.
+pub(super) fn turn_bytes(share_bytes: usize) -> usize {
+    (share_bytes / 4).max(4 << 20)
 }
 
 impl Session {
     pub(super) fn take_turns(&mut self, now: Instant) {
-        let (bytes, is_full) = (self.turns.bytes, self.backpressure.is_full());
+        let (bytes, is_full) = (turn_bytes(self.share_bytes), self.backpressure.is_full());
         let is_over = |reader: &Reader| {
             let is_over = |(since, size)| size >= bytes || (is_full && now >= since + LONGEST_TURN);
             reader.flow == Flow::Fetching && reader.turn.is_some_and(is_over)
@@ -38,7 +31,7 @@ impl Session {
             return;
         }
         self.refresh_ends();
-        let is_silent = !is_full && now >= self.turns.last_delivery + SILENCE;
+        let is_silent = !is_full && now >= self.last_delivery + SILENCE;
         let is_waiting = |reader: &Reader| {
             matches!(reader.flow, Flow::Fetching | Flow::Seeking)
                 && reader.turn.is_none()

@@ -1,0 +1,167 @@
+use kollector::{Config, Job};
+use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
+use rdkafka::client::DefaultClientContext;
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::message::OwnedMessage;
+use rdkafka::producer::{BaseRecord, DefaultProducerContext, Producer, ThreadedProducer};
+use rdkafka::{ClientConfig, Offset, TopicPartitionList};
+
+use super::{PATIENCE, eventually, millis};
+
+pub type Writer = ThreadedProducer<DefaultProducerContext>;
+
+pub fn brokers() -> String {
+    std::env::var("TEST_KAFKA").expect("this test needs Kafka: run it with scripts/test")
+}
+
+pub fn client(settings: &[(&str, &str)]) -> ClientConfig {
+    let mut config = ClientConfig::new();
+    config.set("bootstrap.servers", brokers());
+    settings.iter().for_each(|(name, value)| _ = config.set(*name, *value));
+    config
+}
+
+pub fn admin() -> AdminClient<DefaultClientContext> {
+    client(&[]).create().unwrap()
+}
+
+pub fn flush(writer: &Writer) {
+    while writer.in_flight_count() > 0 {
+        _ = writer.flush(millis(5));
+    }
+}
+
+/// A topic of one test. Its name is also that of the test's app, whose job is `job`.
+pub struct Topic {
+    pub name: String,
+    pub partitions: i32,
+    pub writer: Writer,
+    observer: BaseConsumer,
+}
+
+impl Topic {
+    pub async fn new(partitions: i32) -> Self {
+        Self::named(format!("test-{:016x}", fastrand::u64(..)), partitions, &[]).await
+    }
+
+    pub async fn named(name: String, partitions: i32, settings: &[(&str, &str)]) -> Self {
+        let new = NewTopic::new(&name, partitions, TopicReplication::Fixed(1));
+        let new = settings.iter().fold(new, |new, (name, value)| new.set(name, value));
+        admin().create_topics([&new], &AdminOptions::new()).await.unwrap().remove(0).unwrap();
+        let observer: BaseConsumer =
+            client(&[("group.id", &format!("{name}.job"))]).create().unwrap();
+        eventually("the topic has leaders", || {
+            observer.fetch_watermarks(&name, partitions - 1, PATIENCE).is_ok()
+        })
+        .await;
+        let writer = client(&[("enable.idempotence", "true"), ("compression.type", "lz4")])
+            .create()
+            .unwrap();
+        Self { name, partitions, writer, observer }
+    }
+
+    pub async fn recreated(self) -> Self {
+        admin()
+            .delete_topics(&[&self.name], &AdminOptions::new())
+            .await
+            .unwrap()
+            .remove(0)
+            .unwrap();
+        Self::named(self.name, self.partitions, &[]).await
+    }
+
+    pub fn group(&self) -> String {
+        format!("{}.job", self.name)
+    }
+
+    pub fn config(&self) -> Config {
+        let mut config = Config::new(&self.name);
+        config.kafka.brokers = vec![brokers()];
+        config
+    }
+
+    pub fn job(&self) -> Job {
+        let mut job = Job::new("job").topics([&self.name]);
+        job.source.as_mut().unwrap().commit_interval = millis(50);
+        job
+    }
+
+    /// Sends partitions, keys and values.
+    pub fn send(&self, records: impl IntoIterator<Item = (i32, String, String)>) {
+        for (partition, key, value) in records {
+            while self
+                .writer
+                .send(BaseRecord::to(&self.name).partition(partition).key(&key).payload(&value))
+                .is_err()
+            {
+                std::thread::sleep(millis(5));
+            }
+        }
+        flush(&self.writer);
+    }
+
+    /// Sends these numbers as values, spread over the partitions and that many keys.
+    pub fn fill(&self, numbers: std::ops::Range<usize>, keys: usize) {
+        self.send(numbers.map(|n| {
+            ((n % self.partitions as usize) as i32, format!("k{}", n % keys), n.to_string())
+        }));
+    }
+
+    fn all_at(&self, name: &str, offset: Offset) -> TopicPartitionList {
+        let mut list = TopicPartitionList::new();
+        (0..self.partitions)
+            .for_each(|partition| list.add_partition_offset(name, partition, offset).unwrap());
+        list
+    }
+
+    /// Offset and metadata, by partition. No commit reads as -1.
+    fn commits(&self, observer: &BaseConsumer) -> Vec<(i64, String)> {
+        let list =
+            observer.committed_offsets(self.all_at(&self.name, Offset::Invalid), PATIENCE).unwrap();
+        list.elements()
+            .iter()
+            .map(|it| (it.offset().to_raw().unwrap().max(-1), it.metadata().to_owned()))
+            .collect()
+    }
+
+    pub fn commits_of(&self, group: &str) -> impl Fn() -> Vec<(i64, String)> + use<'_> {
+        let observer = client(&[("group.id", group)]).create().unwrap();
+        move || self.commits(&observer)
+    }
+
+    pub fn committed(&self) -> Vec<i64> {
+        self.commits(&self.observer).into_iter().map(|(offset, _)| offset).collect()
+    }
+
+    pub fn ends(&self) -> Vec<i64> {
+        (0..self.partitions)
+            .map(|it| self.observer.fetch_watermarks(&self.name, it, PATIENCE).unwrap().1)
+            .collect()
+    }
+
+    pub async fn delete_below(&self, offset: i64) {
+        admin()
+            .delete_records(&self.all_at(&self.name, Offset::Offset(offset)), &AdminOptions::new())
+            .await
+            .unwrap();
+    }
+
+    pub fn dead_letters(&self) -> Vec<OwnedMessage> {
+        read_all(&format!("{}.dead", self.group()))
+    }
+}
+
+/// All that is in a topic's first partition.
+pub fn read_all(topic: &str) -> Vec<OwnedMessage> {
+    let reader: BaseConsumer = client(&[
+        ("group.id", "reader"),
+        ("enable.auto.commit", "false"),
+        ("enable.partition.eof", "true"),
+    ])
+    .create()
+    .unwrap();
+    let mut list = TopicPartitionList::new();
+    list.add_partition_offset(topic, 0, Offset::Beginning).unwrap();
+    reader.assign(&list).unwrap();
+    reader.iter().map_while(Result::ok).map(|message| message.detach()).collect()
+}

@@ -1,0 +1,140 @@
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+
+use rustix::process::{Pid, Signal, kill_process};
+use tempfile::TempDir;
+
+use super::{Topic, brokers, eventually};
+
+pub const BINARY: &str = env!("CARGO_BIN_EXE_kollector");
+
+/// A folder with an `appdata.toml`.
+pub struct Site(TempDir);
+
+impl Site {
+    pub fn new(appdata: &str) -> Self {
+        let site = Self(tempfile::tempdir().unwrap());
+        fs::write(site.path("appdata.toml"), appdata).unwrap();
+        site
+    }
+
+    /// One job on the topic. `kafka` holds more lines of that table.
+    pub fn with(topic: &Topic, brokers: &str, kafka: &str, handler: &str) -> Self {
+        let name = &topic.name;
+        Self::new(&format!(
+            "app = '{name}'\nadmin.listen = '127.0.0.1:0'\n\
+             jobs.job.source = {{ type = 'kafka', topics = ['{name}'] }}\n\
+             jobs.job.handler = {{ {handler} }}\n[kafka]\nbrokers = ['{brokers}']\n{kafka}"
+        ))
+    }
+
+    pub fn printing(topic: &Topic) -> Self {
+        Self::with(topic, &brokers(), "", "type = 'stdout'")
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub fn command(&self, arguments: &str) -> Command {
+        let mut command = Command::new(BINARY);
+        command.args(arguments.split_whitespace()).current_dir(self.0.path());
+        command
+    }
+
+    pub fn spawn(&self, arguments: &str) -> Process {
+        Process::spawn(&mut self.command(arguments), None)
+    }
+
+    pub async fn run(&self, arguments: &str) -> Ended {
+        self.spawn(arguments).ended().await
+    }
+}
+
+/// Files under a folder, apart from those whose names start with a dot.
+pub fn visible_files(folder: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(folder).into_iter().flatten().map(Result::unwrap);
+    let visible = entries
+        .filter(|it| !it.file_name().as_encoded_bytes().starts_with(b"."))
+        .map(|it| it.path());
+    visible.flat_map(|path| if path.is_dir() { visible_files(&path) } else { vec![path] }).collect()
+}
+
+#[derive(Debug)]
+pub struct Ended {
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Ended {
+    #[track_caller]
+    pub fn assert(&self, code: i32, words: &str) -> &Self {
+        assert!(
+            self.code == Some(code) && (self.stderr.contains(words) || self.stdout.contains(words)),
+            "{self:#?}"
+        );
+        self
+    }
+}
+
+/// A child that is killed when this is dropped.
+pub struct Process {
+    pub child: Child,
+    output: TempDir,
+}
+
+impl Process {
+    pub fn spawn(command: &mut Command, stdout: Option<Stdio>) -> Self {
+        let output = tempfile::tempdir().unwrap();
+        let file = |name| Stdio::from(File::create(output.path().join(name)).unwrap());
+        command.env_remove("KOLLECTOR_LOG").env_remove("KOLLECTOR_LOG_FORMAT");
+        let child = command
+            .stdout(stdout.unwrap_or(file("stdout")))
+            .stderr(file("stderr"))
+            .spawn()
+            .unwrap();
+        Self { child, output }
+    }
+
+    pub fn stdout(&self) -> String {
+        fs::read_to_string(self.output.path().join("stdout")).unwrap()
+    }
+
+    pub fn stderr(&self) -> String {
+        fs::read_to_string(self.output.path().join("stderr")).unwrap()
+    }
+
+    pub async fn logs(&self, words: &str) {
+        eventually(&format!("the log says {words}"), || self.stderr().contains(words)).await;
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    pub async fn stop(self, signal: Signal) -> Ended {
+        self.signal(signal);
+        self.ended().await
+    }
+
+    pub async fn ended(mut self) -> Ended {
+        eventually("the process ends", || self.child.try_wait().unwrap().is_some()).await;
+        Ended {
+            code: self.child.wait().unwrap().code(),
+            stdout: self.stdout(),
+            stderr: self.stderr(),
+        }
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        _ = self.child.kill();
+        _ = self.child.wait();
+        if std::thread::panicking() {
+            eprintln!("--- the process's log:\n{}", self.stderr());
+        }
+    }
+}
