@@ -51,7 +51,9 @@ pub(crate) fn read_document<T>(
         .map(|error| Mistake {
             line: document.line_of(error.span().map_or(0, |span| span.start)),
             problem: format!("this is not valid TOML: {}", error.message()),
-            fix: "write each key once, as `key = value`, with text in \"straight quotes\"".into(),
+            fix:
+                "write each key once, as `key = \"value\"`, with plain spaces, quotes and line ends"
+                    .into(),
         })
         .collect();
     mistakes.dedup_by_key(|mistake| mistake.line);

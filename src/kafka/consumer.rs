@@ -35,6 +35,7 @@ pub(crate) enum Edge {
 /// Dropping it leaves the group, which can block for as long as the coordinator is down.
 pub(crate) struct Consumer {
     group: String,
+    is_observer: bool,
     queues: Queues,
     client: Arc<BaseConsumer<Context>>,
 }
@@ -83,13 +84,29 @@ impl Consumer {
         let client = Arc::new(client.map_err(|error| shared.not_created(&error))?);
         Ok(Self {
             group: group.to_owned(),
+            is_observer: false,
             queues: Queues::new(Arc::clone(&client), listener),
             client,
         })
     }
 
+    /// One that only asks about a group, and that nobody polls.
+    pub fn observer(cluster: &Cluster, group: &str) -> Result<Self, Problem> {
+        let mut observer = Self::new(cluster, group, (0, 0), drop)?;
+        observer.is_observer = true;
+        // An OAUTHBEARER token is asked for in a callback.
+        observer.serve();
+        Ok(observer)
+    }
+
     pub fn problem(&self, code: Code) -> Problem {
-        let group = &self.group;
+        if self.is_observer {
+            self.serve();
+        }
+        // A request about a denied group merely times out; the cause comes as a callback.
+        let is_denied = self.client.context().is_group_denied.swap(false, Ordering::Relaxed);
+        let (group, code) =
+            (&self.group, if is_denied { Code::GroupAuthorizationFailed } else { code });
         match code {
             Code::GroupAuthorizationFailed => {
                 Problem::lasting(format!("an ACL denies reading as the group `{group}`"))

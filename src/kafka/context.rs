@@ -69,11 +69,17 @@ pub(super) struct Context {
     listener: Listener,
     /// Once set, nobody listens, and rebalances are answered at once.
     pub closing: AtomicBool,
+    pub is_group_denied: AtomicBool,
 }
 
 impl Context {
     pub fn new(shared: &Arc<Shared>, listener: Listener) -> Self {
-        Self { shared: shared.clone(), listener, closing: AtomicBool::new(false) }
+        Self {
+            shared: shared.clone(),
+            listener,
+            closing: false.into(),
+            is_group_denied: false.into(),
+        }
     }
 }
 
@@ -120,7 +126,11 @@ impl ClientContext for Context {
             | Code::OperationTimedOut => {
                 *self.shared.connection_error.lock() = Some((Instant::now(), reason));
             }
-            code => (self.listener)(GroupEvent::Error(code, reason)),
+            code => {
+                self.is_group_denied
+                    .store(code == Code::GroupAuthorizationFailed, Ordering::Relaxed);
+                (self.listener)(GroupEvent::Error(code, reason));
+            }
         }
     }
 

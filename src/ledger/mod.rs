@@ -56,8 +56,15 @@ impl Ledger {
 
     /// Leaves out what an earlier claim finished.
     pub fn drop_finished(&self, records: &mut VecDeque<Record>) {
-        if !self.restored.is_empty() {
+        if self
+            .restored
+            .back()
+            .zip(records.front())
+            .is_some_and(|(last, first)| first.offset < last.end)
+        {
             records.retain(|record| !self.was_finished(record.offset));
+            // Or each would keep all that was left out around it.
+            records.iter_mut().for_each(Record::detach);
         }
     }
 

@@ -105,15 +105,22 @@ impl Share {
         Self { size, reserve, pool: size.less(reserve.times(streams - 1)), used, free_overall }
     }
 
+    /// A stream has its reserve even while others still hold what were larger shares.
+    fn room(&self, held: Amount) -> Amount {
+        let from_pool = self.pool.less(self.used).zip(self.free_overall, usize::min);
+        self.reserve.less(held).zip(from_pool, usize::max)
+    }
+
+    fn takes(&self, held: Amount, room: Amount, added: Amount) -> bool {
+        added.fits(room) || (added.records == 1 && held.records == 0 && self.has_slot())
+    }
+
     /// How many of `records` a stream that holds `held` may add.
     pub fn admit<'a>(&self, held: Amount, records: impl Iterator<Item = &'a Record>) -> usize {
-        let room = self.reserve.less(held).zip(self.pool.less(self.used), usize::max);
-        let room =
-            room.zip(self.size.less(self.used), usize::min).zip(self.free_overall, usize::min);
-        let mut added = Amount::default();
+        let (room, mut added) = (self.room(held), Amount::default());
         let fits = |record: &&Record| {
             added += Amount::of([*record]);
-            added.fits(room) || (added.records == 1 && held.records == 0 && self.has_slot())
+            self.takes(held, room, added)
         };
         records.take_while(fits).count()
     }
@@ -130,14 +137,15 @@ impl Share {
             || !(self.used.reaches(self.size) || Amount::default().reaches(self.free_overall))
     }
 
-    /// Whether a stream that holds `held` is about to run dry, and could take more.
-    pub fn is_starving(&self, held: Amount) -> bool {
-        held.fits(self.reserve.divided(2)) && self.has_slot()
+    /// Whether a stream that holds `held` is about to run dry, and could take its `next` record.
+    pub fn is_starving(&self, held: Amount, next: Amount) -> bool {
+        held.fits(self.reserve.divided(2)) && self.takes(held, self.room(held), next)
     }
 
-    /// Whether it is worth fetching again for a stream that was refused.
-    pub fn is_hungry(&self, held: Amount) -> bool {
-        self.is_starving(held) || self.pool.divided(4).fits(self.pool.less(self.used))
+    /// Whether it is worth fetching again for a stream whose `next` record was refused.
+    pub fn is_hungry(&self, held: Amount, next: Amount) -> bool {
+        let pool_has_room = self.pool.divided(4).fits(self.pool.less(self.used));
+        self.is_starving(held, next) || (pool_has_room && self.takes(held, self.room(held), next))
     }
 }
 
@@ -160,7 +168,8 @@ mod tests {
         assert_eq!(admitted(130, 130, &records), 0);
         assert_eq!(admitted(130, 0, &records), 10);
         assert_eq!(admitted(154, 4, &records), 6);
-        assert_eq!(admitted(160, 0, &records), 0);
+        assert_eq!(admitted(160, 10, &records), 0);
+        assert_eq!(admitted(300, 0, &records), 10, "its share has shrunk");
     }
 
     #[test]
@@ -170,5 +179,6 @@ mod tests {
         assert_eq!(admitted(5, 5, &records), 0);
         let overfull = Share::new(SIZE, 4, Amount::of(&records[..1]), Amount::default());
         assert_eq!(overfull.admit(Amount::default(), records.iter()), 0);
+        assert!(!overfull.is_hungry(Amount::default(), Amount::of(&records[..1])));
     }
 }

@@ -149,7 +149,7 @@ impl Queue {
         match ack {
             Ack::Durable(below) => stream.ledger.durable(below),
             Ack::Lost(problem) => {
-                stream.phase = Phase::Draining;
+                (stream.phase, stream.loss) = (Phase::Draining, Some(problem.clone()));
                 job.review(claim);
                 (job.listener)(Signal::Lost(claim, problem));
             }
@@ -233,7 +233,9 @@ impl Claim {
         let mut state = queue.state.lock();
         let size = state.share_size();
         let Some((job, share)) = state.job_and_share(target.job.key) else { return false };
-        let hungry = job.stream(target.claim).is_some_and(|stream| share.is_hungry(stream.held));
+        let hungry = job
+            .stream(target.claim)
+            .is_some_and(|stream| share.is_hungry(stream.held, stream.refused));
         if !hungry {
             job.want_room(size);
         }
@@ -243,6 +245,11 @@ impl Claim {
     /// Says that no record below `position` remains to be offered.
     pub fn advance(&self, position: Offset) {
         self.handle.with_stream(|stream| stream.advance(position));
+    }
+
+    /// What [`Signal::Lost`] has said, if it has been sent.
+    pub fn loss(&self) -> Option<Problem> {
+        self.handle.with_stream(|stream| stream.loss.clone())?
     }
 
     pub fn checkpoint(&self) -> Checkpoint {

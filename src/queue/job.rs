@@ -146,6 +146,7 @@ impl JobQueue {
         self.pin_allowance = share.map_or(self.pin_allowance, Share::pin_allowance);
         let was_empty = stream.lanes.fresh_len() == 0;
         self.held += stream.add(records, count);
+        stream.refused = Amount::of(records.front());
         if !records.is_empty() {
             // The batch cannot grow, so there is nothing to wait for.
             stream.lingers_until = None;
@@ -179,7 +180,9 @@ impl JobQueue {
     }
 
     pub fn has_starving_stream(&self, share: &Share) -> bool {
-        self.streams.values().any(|s| s.phase == Phase::Open && share.is_starving(s.held))
+        self.streams
+            .values()
+            .any(|s| s.phase == Phase::Open && share.is_starving(s.held, s.refused))
     }
 
     /// Acts on whatever has changed in a stream.

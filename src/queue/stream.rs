@@ -10,6 +10,7 @@ use super::budget::Amount;
 use super::lanes::{Filling, Lanes};
 use super::work::Target;
 use crate::ledger::{Checkpoint, Ledger};
+use crate::model::Problem;
 use crate::policy::Order;
 use crate::record::{Offset, Record};
 
@@ -29,6 +30,9 @@ pub(super) struct StreamQueue {
     pub ledger: Ledger,
     pub phase: Phase,
     pub held: Amount,
+    /// The record that its last offer was refused at.
+    pub refused: Amount,
+    pub loss: Option<Problem>,
     /// Calls and dead letters under way.
     pub in_flight: usize,
     /// Whether it stands in its job's list of runnable streams.
@@ -49,6 +53,8 @@ impl StreamQueue {
             ledger: Ledger::restore(checkpoint),
             phase: Phase::Open,
             held: Amount::default(),
+            refused: Amount::default(),
+            loss: None,
             in_flight: 0,
             listed: false,
             lingers_until: None,

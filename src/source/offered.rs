@@ -16,6 +16,8 @@ use crate::record::{ChunkBuilder, Format, Offset, Origin, Record};
 
 /// Records are copied and offered this many at a time.
 const STEP: usize = 1024;
+/// A claim that lasted this long starts the backoff afresh.
+const HEALTHY_AFTER: Duration = Duration::from_secs(60);
 
 /// Why [`AppManager::offer`](crate::AppManager::offer) did not take every record. Each kind holds
 /// those not taken, in order; the ones before them are in the queue.
@@ -126,14 +128,15 @@ impl Offered {
             return Err(Refusal::Stopped);
         }
         state.forget_durable();
-        if is_late
-            && !state.unsealed.is_empty()
-            && state.unsealed_amount.reaches(self.intake.share())
+        let claim = state.claim.as_ref().ok_or(full)?;
+        // Records that are still queued are the queue's to bound, and no flush would free them.
+        let is_written = |oldest: &Record| oldest.offset < claim.handled_to();
+        if state.unsealed_amount.reaches(self.intake.share())
+            && state.unsealed.front().is_some_and(is_written)
         {
             self.wants_flush.notify_one();
             return Err(full);
         }
-        let claim = state.claim.as_ref().ok_or(full)?;
         records.iter_mut().zip(state.next..).for_each(|(record, offset)| record.offset = offset);
         let (count, copies) = (records.len(), is_late.then(|| records.clone()));
         let result = claim.offer(records);
@@ -187,7 +190,9 @@ impl Offered {
         stop: &Stop,
         lost: &mut mpsc::UnboundedReceiver<(Key, Problem)>,
     ) -> Result<(), Problem> {
-        for failures in 1.. {
+        let mut failures = 0;
+        loop {
+            let began = Instant::now();
             let Err(problem) = self.hold_claim(stop, lost).await else { break };
             if problem.ends_job(false) {
                 return Err(problem);
@@ -201,6 +206,7 @@ impl Offered {
                     break;
                 }
             }
+            failures = if began.elapsed() > HEALTHY_AFTER { 1 } else { failures + 1 };
             sleep(reopen_delay(failures)).await;
         }
         Ok(())

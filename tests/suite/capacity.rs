@@ -49,6 +49,8 @@ async fn a_flood_of_one_stuck_key_holds_up_no_other_partition() {
         topic.job().timeout(PATIENCE).handler(latch.handler(&seen, |it| it.partition() == 0)),
     );
     eventually("the hot key has filled the pool", || status(&app).queued_records > 750).await;
+    // Its share shrinks below what the hot key holds.
+    app.register_job(kollector::Job::new("other")).unwrap();
     topic.send((0..30_000).map(|n| (1 + n % 3, n.to_string(), "v".into())));
     eventually("the others are committed", || topic.committed() == [0, 10_000, 10_000, 10_000])
         .await;

@@ -151,6 +151,26 @@ async fn retention_passing_a_running_job_lets_it_finish_what_it_holds() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_commit_past_the_logs_end_stays_a_gap_when_the_log_grows() {
+    let (topic, seen) = (Topic::new(1).await, Seen::default());
+    topic.fill(0..30, 1);
+    topic.commit(50);
+    let job = topic.job().handler(seen.handler());
+    let app = started(topic.config(), job.clone());
+    eventually("the gap is named", || says(&app, "truncated below offset 50")).await;
+    topic.fill(30..55, 1);
+    // Long enough for it to be opened twice more.
+    tokio::time::sleep(millis(3000)).await;
+    assert!(seen.len() == 0 && says(&app, "truncated below offset 50"));
+    app.shutdown().await.unwrap();
+
+    topic.commit(70);
+    let _app = started(topic.config(), continuing(job));
+    eventually("it has started over", || topic.committed() == [55]).await;
+    seen.assert_once_in_key_order(55);
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_topic_that_is_recreated_and_refilled_is_noticed() {
     for goes_on in [false, true] {
         let (topic, seen) = (Topic::new(1).await, Seen::default());

@@ -72,14 +72,42 @@ async fn a_wrong_password_is_named_and_never_shown() {
     assert!(ended.stderr.contains("DEBUG") && !ended.stderr.contains("hunter2"));
 }
 
+/// rdkafka has no safe call for this.
+fn let_guest_read(topic: &str) {
+    use rdkafka::bindings::*;
+    let (admin, topic) = (admin(), std::ffi::CString::new(topic).unwrap());
+    // SAFETY: the client outlives all of these, and each is freed once.
+    unsafe {
+        let mut acl = rd_kafka_AclBinding_new(
+            rd_kafka_ResourceType_t::RD_KAFKA_RESOURCE_TOPIC,
+            topic.as_ptr(),
+            rd_kafka_ResourcePatternType_t::RD_KAFKA_RESOURCE_PATTERN_LITERAL,
+            c"User:guest".as_ptr(),
+            c"*".as_ptr(),
+            rd_kafka_AclOperation_t::RD_KAFKA_ACL_OPERATION_READ,
+            rd_kafka_AclPermissionType_t::RD_KAFKA_ACL_PERMISSION_TYPE_ALLOW,
+            std::ptr::null_mut(),
+            0,
+        );
+        let answers = rd_kafka_queue_new(admin.inner().native_ptr());
+        rd_kafka_CreateAcls(admin.inner().native_ptr(), &mut acl, 1, std::ptr::null(), answers);
+        rd_kafka_event_destroy(rd_kafka_queue_poll(answers, -1));
+        rd_kafka_queue_destroy(answers);
+        rd_kafka_AclBinding_destroy(acl);
+    }
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn a_denied_acl_is_named() {
     let topic = topic().await;
     let site = site(&topic, SASL, &login("PLAIN", "guest", "guest-secret"));
+    site.run("check").await.assert(1, &format!("an ACL denies reading the topic `{}`", topic.name));
+    site.run("run --until-drained").await.assert(1, "an ACL denies reading");
+    let_guest_read(&topic.name);
     for command in ["check", "run --until-drained"] {
         site.run(command)
             .await
-            .assert(1, &format!("an ACL denies reading the topic `{}`", topic.name));
+            .assert(1, &format!("an ACL denies reading as the group `{}`", topic.group()));
     }
 }
 

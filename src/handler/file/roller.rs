@@ -5,6 +5,7 @@ use std::time::Instant;
 use super::manifests::{CommitError, Manifests};
 use super::part::Part;
 use super::{Compression, FileOutput, cannot_write};
+use crate::config::LONGEST;
 use crate::handler::sequential::Writer;
 use crate::model::{Ack, Acks, Problem, Stream};
 use crate::record::{BadValue, LineEncoder, Offset, Record};
@@ -71,7 +72,7 @@ impl Roller {
             self.seal_parts()?;
         }
         self.parts.push(Part::new(self.manifests.stage()?, period, offset));
-        self.seal_at.get_or_insert_with(|| Instant::now() + self.output.max_age);
+        self.seal_at.get_or_insert_with(|| Instant::now() + self.output.max_age.min(LONGEST));
         Ok(())
     }
 

@@ -222,11 +222,14 @@ impl Message {
         let value = self.raw().payload.cast::<u8>();
         let next_data = if next.raw().key.is_null() { next.raw().payload } else { next.raw().key };
         let gap = next_data.addr().wrapping_sub(value.addr().wrapping_add(self.raw().len));
-        // SAFETY: the byte lies between bytes of two live messages that are far less than a page
-        // apart. Older formats have no headers, so for them either answer is right.
-        !value.is_null()
-            && (1..=MAX_RECORD_PREFIX).contains(&gap)
-            && unsafe { value.add(self.raw().len).read() } == 0
+        // SAFETY: only records of format 2 have an epoch, and in those the count follows the value
+        // in the same buffer. Brokers refuse malformed ones; even so, the next record must follow.
+        unsafe {
+            !value.is_null()
+                && (1..=MAX_RECORD_PREFIX).contains(&gap)
+                && rd_kafka_message_leader_epoch(self.0.as_ptr()) >= 0
+                && value.add(self.raw().len).read() == 0
+        }
     }
 
     #[inline]

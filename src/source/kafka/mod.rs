@@ -7,7 +7,7 @@ mod settings;
 mod start;
 mod survey;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -32,8 +32,9 @@ struct Memory {
     /// The topic id under which each partition was last opened. Kafka forgets the commits of a
     /// deleted topic, so they cannot always tell that it was recreated.
     topic_ids: BTreeMap<Origin, u128>,
-    /// Partitions at whose position the broker had no log.
-    out_of_range: BTreeSet<Origin>,
+    /// Positions that turned out not to be in their partitions' logs. Each stays until its gap is
+    /// passed, since a truncated log soon grows past it again.
+    out_of_range: BTreeMap<Origin, Offset>,
     /// Whether `start` has been applied.
     has_started: bool,
     /// Each partition's end at the start, for a job that runs until drained.

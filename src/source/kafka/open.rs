@@ -64,23 +64,28 @@ impl Feed {
         facts: Facts,
     ) -> Result<Opening, Problem> {
         let Facts { topic_id, mut commit, first, end } = facts;
-        let (last_id, was_out_of_range) = {
-            let memory = self.memory.lock();
-            (memory.topic_ids.get(origin).copied(), memory.out_of_range.contains(origin))
+        let (last_id, out_of_range) = {
+            let mut memory = self.memory.lock();
+            // A bare commit past the end may be another tool's, so the broker is left to judge it.
+            let finished_to =
+                commit.as_ref().and_then(|it| Some(it.checkpoint.finished.last()?.end));
+            memory
+                .out_of_range
+                .extend(finished_to.filter(|to| *to > end).map(|to| (origin.clone(), to)));
+            (memory.topic_ids.get(origin).copied(), memory.out_of_range.get(origin).copied())
         };
         let committed_id = commit.as_ref().map(|commit| commit.topic_id).filter(|id| *id != 0);
-        let committed = commit.as_ref().map_or(0, |commit| commit.checkpoint.offset);
-        // A commit past the end is believed until the broker refuses it: the end may lag.
+        let mut is_truncated = false;
         if committed_id.or(last_id).is_some_and(|known| is_recreated(known, topic_id)) {
             self.pass_gap(intake, origin, "the topic was recreated, and what was unread is gone")?;
             commit = None;
-        } else if was_out_of_range && committed > end {
+        } else if let Some(position) = out_of_range.filter(|position| *position >= first) {
             self.pass_gap(
                 intake,
                 origin,
-                &format!("the log ends at {end}, below the commit at {committed}"),
+                &format!("the log was truncated below offset {position}"),
             )?;
-            commit = None;
+            (commit, is_truncated) = (None, true);
         }
 
         let has_commit = commit.is_some();
@@ -94,10 +99,10 @@ impl Feed {
                 origin,
                 &format!("offsets {next} to {} were deleted unread", first - 1),
             )?;
-        } else if was_out_of_range && next > end {
-            let fix = "give the job another destination or group";
+        } else if is_truncated && next > 0 {
+            let why = "the destination has other records at the offsets that the log now reuses";
             return Err(Problem::lasting(format!(
-                "{origin}: the log ends at {end}, but the destination holds up to {next}; {fix}"
+                "{origin}: {why}; give the job another destination"
             )));
         }
         let mut memory = self.memory.lock();

@@ -32,8 +32,7 @@ impl Feed {
                 offsets
             }
             Start::Group(other) => {
-                let commits =
-                    Consumer::new(&self.cluster, other, (0, 0), drop)?.committed(origins)?;
+                let commits = Consumer::observer(&self.cluster, other)?.committed(origins)?;
                 let empty = format!(
                     "`start` names the group `{other}`, which has no commits for these topics"
                 );

@@ -132,9 +132,7 @@ impl Feed {
             let topics = self.find_topics()?;
             topics.problem()?;
             let (consumer, origins) =
-                (Consumer::new(&self.cluster, &self.group, (0, 0), drop)?, topics.origins());
-            // An OAUTHBEARER token is asked for in a callback.
-            consumer.serve();
+                (Consumer::observer(&self.cluster, &self.group)?, topics.origins());
             let mut commits = consumer.committed(&origins)?;
             if commits.is_empty() {
                 commits = self.first_commits(&consumer, &origins)?;

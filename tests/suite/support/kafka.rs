@@ -1,7 +1,7 @@
 use kollector::{Config, Job};
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
 use rdkafka::client::DefaultClientContext;
-use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
 use rdkafka::message::OwnedMessage;
 use rdkafka::producer::{BaseRecord, DefaultProducerContext, Producer, ThreadedProducer};
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
@@ -131,6 +131,12 @@ impl Topic {
 
     pub fn committed(&self) -> Vec<i64> {
         self.commits(&self.observer).into_iter().map(|(offset, _)| offset).collect()
+    }
+
+    pub fn commit(&self, offset: i64) {
+        self.observer
+            .commit(&self.all_at(&self.name, Offset::Offset(offset)), CommitMode::Sync)
+            .unwrap();
     }
 
     pub fn ends(&self) -> Vec<i64> {

@@ -19,6 +19,10 @@ impl Session {
         self.revoking = Some((origins, now + self.feed.drain_timeout));
     }
 
+    pub(super) fn restart(&mut self, now: Instant, gone: impl Fn(&Origin) -> bool) {
+        self.end(End::Restart, now + self.feed.drain_timeout, gone);
+    }
+
     /// Starts to end the session. Partitions that are `gone` from Kafka run what they have queued.
     pub(super) fn end(&mut self, end: End, deadline: Instant, gone: impl Fn(&Origin) -> bool) {
         self.ending = Some(match self.ending.take() {

@@ -109,7 +109,7 @@ impl Session {
             let now = Instant::now();
             // Polling, even for nothing, is what keeps the membership.
             if (now >= self.chores_at || self.consumer.has_callbacks()) && !self.consumer.serve() {
-                self.end(End::Restart, now + self.feed.drain_timeout, |_| false);
+                self.restart(now, |_| false);
             }
             while let Some(event) = woken_by.take().or_else(|| self.inbox.try_recv().ok()) {
                 self.handle(event, now);
@@ -141,8 +141,12 @@ impl Session {
             .filter_map(|(origin, partition)| Some((origin, partition.reader()?)))
     }
 
+    fn reader_of(&mut self, origin: &Origin) -> Option<&mut Reader> {
+        self.partitions.get_mut(origin)?.reader()
+    }
+
     fn reader(&mut self, origin: &Origin, claim: Key) -> Option<&mut Reader> {
-        self.partitions.get_mut(origin)?.reader().filter(|reader| reader.claim.key() == claim)
+        self.reader_of(origin).filter(|reader| reader.claim.key() == claim)
     }
 
     /// Runs `task` on the runtime, and handles what it returns as an event.
@@ -223,9 +227,7 @@ impl Session {
         };
         let recreated: BTreeSet<String> = self.readers().filter_map(has_new_id).collect();
         if !recreated.is_empty() {
-            self.end(End::Restart, now + self.feed.drain_timeout, |origin| {
-                recreated.contains(&origin.topic)
-            });
+            self.restart(now, |origin| recreated.contains(&origin.topic));
         }
         if self.ending.is_none() && topics.keys().any(|name| !self.subscribed.contains(name)) {
             let names: BTreeSet<String> = topics.into_keys().collect();

@@ -54,7 +54,7 @@ impl Session {
         }
         if let Err(problem) = answered {
             tracing::warn!(job = self.intake.journal().job(), "{problem}");
-            self.end(End::Restart, now + self.feed.drain_timeout, |_| false);
+            self.restart(now, |_| false);
         }
     }
 
@@ -122,8 +122,14 @@ impl Session {
                     .goal
                     .as_ref()
                     .and_then(|goal| goal.get(&origin).copied());
+                let loss = opening.claim.loss().map(|problem| (opening.claim.key(), problem));
                 partition.state = State::Open(Box::new(Reader::new(origin.clone(), opening, goal)));
                 self.note_at(Stage::Open, &origin, None);
+                self.commits.hurry(now);
+                // Its signal may have come before this event.
+                if let Some((claim, problem)) = loss {
+                    self.lose(claim, problem, now);
+                }
             }
             Err(problem) => self.close(&origin, Stage::Open, problem, now),
         }

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::Session;
 use super::opening::Stage;
 use super::turns::turn_bytes;
-use super::{End, Session};
 use crate::kafka::{Code, Edge, Message};
 use crate::model::Problem;
 use crate::queue::Refusal;
@@ -59,8 +59,9 @@ impl Session {
         let error = run[0].error();
         if let Some(Code::AutoOffsetReset | Code::OffsetOutOfRange | Code::LogTruncation) = error {
             // librdkafka cannot seek this partition any more. Opening it finds what is missing.
-            self.feed.memory.lock().out_of_range.insert(origin.clone());
-            self.end(End::Restart, now + self.feed.drain_timeout, |gone| gone == origin);
+            let position = self.reader_of(origin).map(|reader| (origin.clone(), reader.next));
+            self.feed.memory.lock().out_of_range.extend(position);
+            self.restart(now, |gone| gone == origin);
             return self.wake_at(now);
         }
         // A stalled partition pins a chunk at each end of its queue; all must fit half the share.
@@ -132,7 +133,7 @@ impl Session {
         (*refused_since, *streak) = (None, streak.saturating_add(1));
         let paused = std::mem::take(waiting);
         for origin in &paused {
-            if let Some(reader) = self.partitions.get_mut(origin).and_then(Partition::reader) {
+            if let Some(reader) = self.reader_of(origin) {
                 reader.halt(Flow::Paused(now));
             }
         }
@@ -168,7 +169,7 @@ impl Session {
             self.wake_at(now + LOOK_AGAIN / 5);
         }
         for origin in &started {
-            if let Some(reader) = self.partitions.get_mut(origin).and_then(Partition::reader) {
+            if let Some(reader) = self.reader_of(origin) {
                 reader.flow = Flow::Fetching;
             }
         }
