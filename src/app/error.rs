@@ -22,6 +22,10 @@ pub enum Error {
     /// The app has been shut down.
     #[error("the app has been shut down")]
     ShutDown,
+    /// A signal ended [`run`](crate::AppManager::run) before this job, which runs until drained,
+    /// had finished.
+    #[error("stopped by a signal before the job `{0}` was drained")]
+    Interrupted(String),
     /// A job ended on a problem, or could not finish its drain.
     #[error("job `{job}` failed: {problem}")]
     JobFailed {

@@ -255,7 +255,8 @@ impl AppManager {
         }
     }
 
-    /// The next records that may run now, of any job that has no handler. `None` on timeout.
+    /// The next records that may run now, of any job that has no handler. `None` on timeout,
+    /// and at once after a shutdown has ended.
     pub async fn poll(&self, timeout: Duration) -> Option<Lease> {
         self.0.queue.poll(timeout).await
     }
@@ -304,6 +305,7 @@ impl AppManager {
         };
         let ends = futures_util::future::join_all(draining.iter().map(JobHandle::ended)).await;
         self.0.state.lock().running = None;
+        self.0.queue.close();
         ends.into_iter().try_for_each(|ended| ended.map(drop))
     }
 
@@ -311,7 +313,8 @@ impl AppManager {
     /// fails, or when no job is left.
     ///
     /// # Errors
-    /// Those of [`Self::start`] and [`Self::shutdown`], and the first job's that failed.
+    /// Those of [`Self::start`] and [`Self::shutdown`], the first job's that failed, and
+    /// [`Error::Interrupted`].
     pub async fn run(&self) -> Result<(), Error> {
         let listen = |kind| {
             signal(kind)
@@ -320,13 +323,19 @@ impl AppManager {
         let (mut terminate, mut interrupt) =
             (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
         self.start()?;
-        tokio::select! {
-            Some(()) = terminate.recv() => tracing::info!("draining after SIGTERM"),
-            Some(()) = interrupt.recv() => tracing::info!("draining after SIGINT"),
-            () = self.nothing_to_run() => {}
-        }
+        let signal = tokio::select! {
+            Some(()) = terminate.recv() => Some("SIGTERM"),
+            Some(()) = interrupt.recv() => Some("SIGINT"),
+            () = self.nothing_to_run() => None,
+        };
+        let unfinished = signal.and_then(|signal| {
+            tracing::info!("draining after {signal}");
+            let state = self.0.state.lock();
+            state.pool.entries.iter().find(|(_, it)| it.job.until_drained).map(|(id, _)| id.clone())
+        });
         let drained = self.shutdown().await;
-        self.0.state.lock().failure.clone().map_or(drained, Err)
+        self.0.state.lock().failure.clone().map_or(drained, Err)?;
+        unfinished.map_or(Ok(()), |job| Err(Error::Interrupted(job)))
     }
 
     async fn nothing_to_run(&self) {

@@ -115,6 +115,9 @@ impl Entry {
         let destination = job.handler.clone().map(|handler| handler.0);
         let intake =
             Arc::new(Intake::new(queue, job.id(), job.policy.clone(), destination, dead_letters));
+        if job.handler.is_none() {
+            tracing::info!(job = job.id(), "it has no handler, so its records wait to be polled");
+        }
         let stop = Stop(self.stop.subscribe());
         let source = match feed {
             Some(feed) => feed.run(intake.clone(), stop).boxed(),

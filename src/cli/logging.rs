@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal, Write};
 use std::sync::LazyLock;
 
 use indicatif::MultiProgress;
-use tracing_subscriber::EnvFilter;
+use tracing::Level;
 
 pub(super) static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
@@ -27,12 +27,9 @@ impl Write for AboveBars {
     }
 }
 
-/// A command that tells its own story is `quiet` unless a level is asked for.
-pub(super) fn start(format: LogFormat, quiet: bool) {
-    let usual = if quiet { "error" } else { "info" };
-    let filter = EnvFilter::try_from_env("KOLLECTOR_LOG").unwrap_or_else(|_| usual.into());
+pub(super) fn start(format: LogFormat, level: Level) {
     let log = tracing_subscriber::fmt()
-        .with_env_filter(filter)
+        .with_max_level(level)
         .with_target(false)
         .log_internal_errors(false);
     let log = log.with_writer(|| AboveBars);

@@ -11,6 +11,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use logging::LogFormat;
+use tracing::Level;
 
 use crate::app::{Config, Error};
 
@@ -24,9 +25,12 @@ struct Arguments {
     /// Print results as JSON
     #[arg(long, global = true)]
     json: bool,
-    /// The form of the log, on stderr. KOLLECTOR_LOG sets its level
+    /// The form of the log, on stderr
     #[arg(long, global = true, value_enum, default_value_t, env = "KOLLECTOR_LOG_FORMAT")]
     log_format: LogFormat,
+    /// error, warn, info, debug or trace [default: info]
+    #[arg(long, global = true, value_name = "LEVEL", env = "KOLLECTOR_LOG")]
+    log_level: Option<Level>,
     #[command(subcommand)]
     command: Command,
 }
@@ -87,7 +91,11 @@ impl Arguments {
                 self.config.display()
             )));
         }
-        Ok(Config::load_as(&self.config, true)?)
+        let config = Config::load_as(&self.config, true)?;
+        if config.jobs.is_empty() {
+            return Err(Failed::Usage(format!("{} has no enabled job", self.config.display())));
+        }
+        Ok(config)
     }
 
     async fn execute(&self) -> Result<(), Failed> {
@@ -106,10 +114,10 @@ impl Arguments {
 /// usage or configuration.
 pub fn main() -> ExitCode {
     let arguments = Arguments::parse();
-    logging::start(
-        arguments.log_format,
-        matches!(arguments.command, Command::Demo { .. } | Command::Check { .. }),
-    );
+    // The other commands tell their own story.
+    let usual =
+        if matches!(arguments.command, Command::Run { .. }) { Level::INFO } else { Level::ERROR };
+    logging::start(arguments.log_format, arguments.log_level.unwrap_or(usual));
     let ended = tokio::runtime::Runtime::new().map_err(Failed::from).and_then(|runtime| {
         let ended = runtime.block_on(arguments.execute());
         // A write to a hung disk or a full pipe must not keep the process alive.

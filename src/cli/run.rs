@@ -19,9 +19,6 @@ pub(super) async fn run(
     until_drained: bool,
     log_format: LogFormat,
 ) -> Result<(), Failed> {
-    if config.jobs.is_empty() {
-        return Err(Failed::Usage("the file has no enabled job".into()));
-    }
     config.jobs.iter_mut().for_each(|job| job.until_drained = until_drained);
     // Each partition that is archived keeps files open. Failing to allow more is no failure yet.
     let maximum = getrlimit(Resource::Nofile).maximum;

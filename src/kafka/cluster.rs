@@ -64,6 +64,9 @@ impl Cluster {
 
     /// Finds out whether librdkafka accepts the settings together, and starts connecting.
     pub fn connect(&self) -> Result<(), Problem> {
+        if let Some((problem, fix)) = self.shared.settings.conflict() {
+            return Err(Problem::fatal(format!("`kafka.properties` {problem}; {fix}")));
+        }
         self.client(Role::Admin).map(drop)
     }
 

@@ -39,7 +39,8 @@ impl Shared {
     pub fn unreachable(&self, code: Code) -> String {
         let recent =
             self.connection_error.lock().clone().filter(|(at, _)| at.elapsed() < ERROR_MEMORY);
-        let why = recent.map_or(code.to_string(), |(_, why)| why);
+        let why = recent
+            .map_or(format!("{code}; check the address and `security.protocol`"), |(_, why)| why);
         format!("cannot reach Kafka at {}: {why}", self.settings.brokers.join(","))
     }
 

@@ -77,6 +77,24 @@ impl KafkaSettings {
         Ok(())
     }
 
+    /// Settings that are each valid, but not together.
+    pub(super) fn conflict(&self) -> Option<(&'static str, &'static str)> {
+        let (has_token, protocol) =
+            (!self.token_command.is_empty(), self.properties.get("security.protocol"));
+        let uses_sasl = protocol.map_or(has_token, |it| it.to_lowercase().starts_with("sasl"));
+        let has_login = has_token || self.properties.keys().any(|name| name.starts_with("sasl."));
+        if has_login && protocol.is_none() && !uses_sasl {
+            Some(("has a login that would not be used", "set `security.protocol` to \"sasl_ssl\""))
+        } else if uses_sasl && !has_token && !self.properties.contains_key("sasl.mechanism") {
+            Some((
+                "names no SASL mechanism",
+                "set `sasl.mechanism` to \"PLAIN\" or \"SCRAM-SHA-512\"",
+            ))
+        } else {
+            None
+        }
+    }
+
     fn uses_classic_protocol(&self) -> bool {
         self.properties.get("group.protocol").is_none_or(|it| it.eq_ignore_ascii_case("classic"))
     }
@@ -162,7 +180,7 @@ fn read_brokers(list: &str) -> Option<Vec<String>> {
             .rsplit_once(':')
             .filter(|_| !broker.ends_with(']'))
             .map_or("9092", |(_, port)| port);
-        !broker.is_empty() && !broker.contains([' ', '@']) && port.parse::<u16>().is_ok()
+        !broker.is_empty() && !broker.contains([' ', '@', '/']) && port.parse::<u16>().is_ok()
     };
     let brokers: Vec<String> = list.split(',').map(|broker| broker.trim().to_owned()).collect();
     brokers.iter().all(is_address).then_some(brokers)
@@ -182,6 +200,9 @@ impl Setting for KafkaSettings {
         let mut classic = Vec::new();
         if let Some(properties) = table.value("properties") {
             kafka.read_properties("", &properties, &mut classic);
+            if let Some((problem, fix)) = kafka.conflict() {
+                properties.mistake(problem, fix);
+            }
         }
         for value in classic.iter().filter(|_| !kafka.uses_classic_protocol()) {
             value.mistake(

@@ -47,9 +47,7 @@ fn run(command: &[String], folder: &Path) -> Result<Vec<u8>, String> {
         .and_then(|runtime| {
             runtime.block_on(async { tokio::time::timeout(TIMEOUT, command.output()).await? })
         })
-        .map_err(|error| {
-            format!("could not run `{program}` to its end within {TIMEOUT:?}: {error}")
-        })?;
+        .map_err(|error| format!("could not run `{program}`: {error}"))?;
     if output.status.success() {
         Ok(output.stdout)
     } else {

@@ -77,6 +77,12 @@ impl Intake {
         &self.info.journal
     }
 
+    pub fn problems(&self) -> Vec<Problem> {
+        let mut problems = self.journal().problems();
+        problems.extend(self.with_job(|job| job.lasting_hold(super::now())).flatten());
+        problems
+    }
+
     pub fn status(&self) -> JobStatus {
         self.queue.job_status(self.info.key).unwrap_or_default()
     }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 
@@ -13,11 +13,13 @@ use super::stream::{Phase, StreamQueue};
 use super::work::{JobInfo, Key, Target, Work};
 use super::{JobStatus, Signal};
 use crate::ledger::Checkpoint;
-use crate::model::{Calls, Failure, Limits};
+use crate::model::{Calls, Failure, Limits, Problem};
 use crate::policy::{Admission, DeadLetterTokens, Order, Policy, Verdict};
 use crate::record::{Offset, Record};
 
 mod endings;
+
+const HOLD_PATIENCE: Duration = Duration::from_secs(30);
 
 pub(super) type Listener = Box<dyn Fn(Signal) + Send + Sync>;
 
@@ -66,6 +68,8 @@ pub(super) struct JobQueue {
     counts: JobStatus,
     /// The latest failure, as a reason, for as long as any record is delayed.
     trouble: Option<String>,
+    /// Since when records have been held back from dead letters, with none succeeding.
+    holding_since: Option<Instant>,
 }
 
 impl JobQueue {
@@ -106,6 +110,7 @@ impl JobQueue {
             last_call: 0,
             counts: JobStatus::default(),
             trouble: None,
+            holding_since: None,
         }
     }
 
@@ -294,12 +299,21 @@ impl JobQueue {
         }
     }
 
+    /// A hold that has gone on so long that it will not end soon by itself.
+    pub fn lasting_hold(&self, now: Instant) -> Option<Problem> {
+        let is_lasting = self.holding_since.is_some_and(|since| now >= since + HOLD_PATIENCE);
+        self.trouble.as_ref().filter(|_| is_lasting && self.held.records > 0).map(Problem::lasting)
+    }
+
     pub fn status(&self, now: Instant) -> JobStatus {
         let mut reasons = Vec::new();
         if let Verdict::Outage { cause, .. } | Verdict::Probe(cause) = self.admission.verdict(now) {
             reasons.push(format!("the destination is unavailable: {cause}"));
         } else if !self.delayed.is_empty() {
             reasons.extend(self.trouble.clone());
+        }
+        if self.served_by == Taker::Caller && self.last_call == 0 && self.held.records > 0 {
+            reasons.push("it has no handler, and has never been polled".into());
         }
         if self.streams.values().any(|stream| stream.ledger.is_crowded()) {
             reasons.push("a partition has as many unfinished ranges as its commit can hold".into());
@@ -312,6 +326,7 @@ impl JobQueue {
             running: self.running,
             backlog: self.backlog.map(|unread| unread + self.held.records as u64),
             reasons,
+            needs_operator: self.lasting_hold(now).is_some(),
             ..self.counts
         }
     }

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use super::job::Taker;
@@ -70,17 +71,21 @@ impl Queue {
     pub async fn poll(self: &Arc<Self>, timeout: Duration) -> Option<Lease> {
         let next = async {
             loop {
+                let change = self.for_callers.notified();
+                if self.is_closed.load(Ordering::SeqCst) {
+                    return None;
+                }
                 let Some(work) = self.change(|state, now| state.take(Taker::Caller, now)) else {
-                    self.for_callers.notified().await;
+                    change.await;
                     continue;
                 };
                 match work.well_formed() {
-                    Ok(len) => return Lease { queue: self.clone(), work: Some(work), len },
+                    Ok(len) => return Some(Lease { queue: self.clone(), work: Some(work), len }),
                     Err(ending) => drop(self.settle_lease(work, ending, true)),
                 }
             }
         };
-        tokio::time::timeout(timeout, next).await.ok()
+        tokio::time::timeout(timeout, next).await.ok().flatten()
     }
 
     /// The timer has removed the leases that it ends; the caller must still find its own.

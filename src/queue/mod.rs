@@ -41,6 +41,7 @@ pub(crate) fn now() -> Instant {
 pub(crate) struct Queue {
     state: Mutex<State>,
     intake_stopped: AtomicBool,
+    is_closed: AtomicBool,
     last_key: AtomicU64,
     for_workers: Notify,
     for_callers: Notify,
@@ -54,6 +55,7 @@ impl Queue {
         Arc::new(Self {
             state: Mutex::new(State::new(bounds)),
             intake_stopped: AtomicBool::new(false),
+            is_closed: AtomicBool::new(false),
             last_key: AtomicU64::new(0),
             for_workers: Notify::new(),
             for_callers: Notify::new(),
@@ -70,6 +72,12 @@ impl Queue {
     pub fn set_intake_stopped(&self, stopped: bool) {
         self.intake_stopped.store(stopped, Ordering::SeqCst);
         self.state.lock().jobs.values().for_each(|job| (job.listener)(Signal::Room));
+    }
+
+    /// Says that no job will be added any more, so that polls need not wait.
+    pub fn close(&self) {
+        self.is_closed.store(true, Ordering::SeqCst);
+        self.for_callers.notify_waiters();
     }
 
     pub fn is_intake_stopped(&self) -> bool {
@@ -192,7 +200,7 @@ impl Queue {
             (job.status(now()), job.info.clone())
         };
         let problems = info.journal.problems();
-        status.needs_operator = problems.iter().any(|problem| problem.ends_job(true));
+        status.needs_operator |= problems.iter().any(|problem| problem.ends_job(true));
         status.reasons.extend(problems.iter().map(ToString::to_string));
         status.reasons.extend(self.is_intake_stopped().then(|| "intake is stopped".to_owned()));
         Some(status)

@@ -120,7 +120,9 @@ impl Fate {
             Self::Retried => "an attempt failed, and will be retried",
             Self::Outage => "the destination is unavailable",
             Self::Dead => "a record goes to dead letters",
-            Self::Held => "`dead_letter.limit` is reached, so failed records are held and retried",
+            Self::Held => {
+                "`dead_letter.limit` is reached, so failed records are held and retried; mend the cause, or raise it"
+            }
             Self::Unburied => "a dead letter cannot be written, so its record is held and retried",
         }
     }

@@ -60,6 +60,7 @@ async fn jobs_that_could_not_work_are_mistakes() {
         "{ source = { type = 'kafka', topics = 'orders', group = 'g' }, handler.type = 'stdout' }";
     for (jobs, words) in [
         (String::new(), "`jobs` is missing"),
+        ("kafka.properties.sasl.username = 'u'".into(), "a login that would not be used"),
         ("[jobs.a]".into(), "`jobs.a.source` is missing"),
         (format!("jobs.a = {job}\njobs.b = {job}"), "has the same group as `a`"),
         (
@@ -156,6 +157,20 @@ async fn a_closed_pipe_ends_the_job_without_committing_what_it_missed() {
     drop(service.child.stdout.take());
     service.ended().await.assert(1, "cannot write to standard output");
     assert!(topic.committed()[0] <= 0);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn until_drained_fails_when_a_signal_cuts_it_short() {
+    let topic = Topic::new(1).await;
+    topic.fill(0..50_000, 1);
+    let site = Site::printing(&topic);
+    let mut service =
+        Process::spawn(&mut site.command("run --until-drained"), Some(Stdio::piped()));
+    service.logs("assigned").await;
+    service.signal(Signal::TERM);
+    service.logs("draining").await;
+    service.child.stdout.take().unwrap().read_to_end(&mut Vec::new()).unwrap();
+    service.ended().await.assert(1, "before the job `job` was drained");
 }
 
 #[tokio::test]

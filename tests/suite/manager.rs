@@ -163,12 +163,14 @@ async fn shutdown_runs_what_was_offered_or_says_that_it_could_not() {
     let (first, second) = tokio::join!(app.shutdown(), app.shutdown());
     assert!(first.is_ok() && second.is_ok());
     assert_eq!(handle.ended().await.unwrap().done, 50);
+    assert!(app.poll(Duration::MAX).await.is_none());
     app.resume_intake();
     assert!(matches!(app.offer("job", keyed(1, 1), PATIENCE).await, Err(OfferError::Stopped(_))));
     assert!(matches!(app.register_job(Job::new("late")), Err(Error::ShutDown)));
 
     let (app, began) = (started(Config::new("test"), Job::new("nobody-polls")), Instant::now());
     app.offer("nobody-polls", keyed(7, 7), PATIENCE).await.unwrap();
+    assert!(says(&app, "has never been polled"));
     assert!(
         app.shutdown()
             .await

@@ -124,6 +124,7 @@ async fn retention_passing_the_commit_halts_or_continues_as_told() {
     topic.fill(10..60, 10);
     topic.delete_below(50).await;
 
+    Site::printing(&topic).run("check").await.assert(1, "offsets 10 to 49 were deleted unread");
     let job = topic.job().handler(seen.handler());
     let halted = drain(topic.config(), job.clone()).await.unwrap_err().to_string();
     assert!(

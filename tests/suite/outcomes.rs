@@ -165,7 +165,7 @@ async fn a_broken_handler_cannot_empty_the_queue_into_dead_letters() {
     app.offer("job", keyed(20, 20), PATIENCE).await.unwrap();
     sleep(Duration::from_secs(59)).await;
     assert_eq!((letters.lock().unwrap().len(), status(&app).queued_records), (5, 15));
-    assert!(says(&app, "`dead_letter.limit` is reached"));
+    assert!(says(&app, "`dead_letter.limit` is reached") && status(&app).needs_operator);
     sleep(Duration::from_secs(62)).await;
     assert_eq!(letters.lock().unwrap().len(), 7);
 }

@@ -203,6 +203,18 @@ async fn a_stop_repeats_nothing_that_finished_past_a_queued_record() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_stop_at_any_moment_of_starting_leaves_no_member_behind() {
+    let topic = Topic::new(1).await;
+    for delay in (0..120).step_by(4) {
+        let app = started(topic.config(), topic.job());
+        sleep(millis(delay)).await;
+        app.shutdown().await.unwrap();
+    }
+    // Kafka takes a commit from outside only while the group has no members.
+    topic.commit(0);
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn the_gate_holds_kafka_back_too() {
     let (topic, seen) = (Topic::new(2).await, Seen::default());
     let app = started(topic.config(), topic.job().handler(seen.handler()));

@@ -34,8 +34,8 @@ impl Layout {
             return Err("may hold only {topic}, {partition}, {date} and {hour} in braces");
         } else if template.split('/').any(|name| name == "..") {
             return Err("holds `..` after a placeholder");
-        } else if path == "~" || path.starts_with("~/") {
-            return Err("starts with `~`, which only a shell expands; `${HOME}` works here");
+        } else if path.starts_with(['~', '$']) {
+            return Err("starts with `~` or `$`, which only a shell expands; `${HOME}` works here");
         }
         let period =
             [("{hour}", HOUR), ("{date}", 24 * HOUR)].into_iter().find(|(it, _)| path.contains(it));

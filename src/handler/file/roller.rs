@@ -15,7 +15,7 @@ const WRITE_BYTES: usize = 1 << 20;
 /// Between calls a stream keeps at most this much, so that a trickle still compresses well.
 const KEPT_BYTES: usize = 32 * 1024;
 /// The most files open for one stream. Only records whose times are far apart need several.
-const MAX_PARTS: usize = 32;
+const MAX_PARTS: usize = 128;
 
 /// A stream's files are sealed together, so that one offset says what they hold.
 pub(super) struct Roller {

@@ -112,7 +112,7 @@ fn compressed_files_of_many_writes_and_days_hold_each_line_once() {
         let (mut roller, _) = Roller::open(output.clone(), stream(), Acks::new(drop)).unwrap();
         for offset in 0..2000 {
             let (value, days) =
-                (offset.to_string(), if offset < 1900 { offset % 2 } else { offset % 40 });
+                (offset.to_string(), if offset < 1800 { offset % 2 } else { offset % 150 });
             let parts = Parts {
                 offset,
                 timestamp: days * 86_400_000,

@@ -39,6 +39,9 @@ impl JobQueue {
             if fate != Fate::Dead {
                 self.trouble = Some(format!("{} ({record}): {failure}", fate.describe()));
             }
+            if matches!(fate, Fate::Held | Fate::Unburied) {
+                self.holding_since.get_or_insert(now);
+            }
             Incident { record, failure, fate }
         });
         self.review(claim);
@@ -64,6 +67,7 @@ impl JobQueue {
         let (Some(first), Some(last)) = (records.first(), records.last()) else { return };
         self.counts.done += records.len() as u64;
         self.tokens.give(records.len());
+        self.holding_since = None;
         if self.admission.succeeded() {
             tracing::info!(job = self.info.journal.job(), "the destination is available again");
         }
@@ -86,6 +90,7 @@ impl JobQueue {
             stream.lanes.shrink(spare);
         }
         self.free(freed, emptied);
+        self.holding_since.take_if(|_| self.held.records == 0);
     }
 
     fn put_back(&mut self, claim: Key, records: Vec<Record>) {

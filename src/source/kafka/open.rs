@@ -1,6 +1,7 @@
 //! Opening assigned partitions: where each starts, and whether records are missing.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::{Arc, Weak};
 
 use super::start::stored;
@@ -25,6 +26,17 @@ pub(super) struct Opening {
     pub topic_id: u128,
     pub start: Offset,
     pub end: Offset,
+}
+
+pub(super) const RECREATED: &str = "the topic was recreated, and what was unread is gone";
+
+pub(super) fn deleted(offsets: Range<Offset>) -> String {
+    format!("offsets {} to {} were deleted unread", offsets.start, offsets.end - 1)
+}
+
+pub(super) fn halted(origin: &Origin, gap: &str) -> Problem {
+    let fix = "to go on from the oldest record, set `on_gap = \"continue\"`";
+    Problem::lasting(format!("{origin}: {gap}; {fix}"))
 }
 
 impl Feed {
@@ -77,7 +89,7 @@ impl Feed {
         let committed_id = commit.as_ref().map(|commit| commit.topic_id).filter(|id| *id != 0);
         let mut is_truncated = false;
         if committed_id.or(last_id).is_some_and(|known| is_recreated(known, topic_id)) {
-            self.pass_gap(intake, origin, "the topic was recreated, and what was unread is gone")?;
+            self.pass_gap(intake, origin, RECREATED)?;
             commit = None;
         } else if let Some(position) = out_of_range.filter(|position| *position >= first) {
             self.pass_gap(
@@ -94,11 +106,7 @@ impl Feed {
             intake.claim(&stream, commit.map(|it| it.checkpoint).unwrap_or_default()).await?;
         let next = claim.start();
         if next < first && (has_commit || next > 0) {
-            self.pass_gap(
-                intake,
-                origin,
-                &format!("offsets {next} to {} were deleted unread", first - 1),
-            )?;
+            self.pass_gap(intake, origin, &deleted(next..first))?;
         } else if is_truncated && next > 0 {
             let why = "the destination has other records at the offsets that the log now reuses";
             return Err(Problem::lasting(format!(
@@ -113,8 +121,7 @@ impl Feed {
 
     fn pass_gap(&self, intake: &Intake, origin: &Origin, gap: &str) -> Result<(), Problem> {
         if self.source.on_gap == OnGap::Stop {
-            let fix = "to go on from the oldest record, set `on_gap = \"continue\"`";
-            return Err(Problem::lasting(format!("{origin}: {gap}; {fix}")));
+            return Err(halted(origin, gap));
         }
         tracing::warn!(
             job = intake.journal().job(),

@@ -25,6 +25,12 @@ impl Feed {
         let offsets = match &self.source.start {
             Start::Earliest => BTreeMap::new(),
             Start::Latest => consumer.offsets(origins, Edge::End)?,
+            Start::Time(millis) if *millis > jiff::Timestamp::now().as_millisecond() => {
+                return Err(Problem::lasting(format!(
+                    "`start` is in the future: {}",
+                    self.source.start
+                )));
+            }
             Start::Time(millis) => {
                 // The ends come first, so that nothing written in between is skipped.
                 let mut offsets = consumer.offsets(origins, Edge::End)?;

@@ -8,9 +8,10 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::Sender;
 use regex_lite::Regex;
 
+use super::open::{RECREATED, deleted, halted};
 use super::session::Event;
 use super::start::stored;
-use super::{Feed, upgrade};
+use super::{Feed, OnGap, upgrade};
 use crate::kafka::{Code, Consumer, Edge, Topic, blocking};
 use crate::model::Problem;
 use crate::queue::Intake;
@@ -24,7 +25,7 @@ const GOAL_INTERVAL: Duration = Duration::from_millis(250);
 const OUTAGE_PATIENCE: Duration = Duration::from_secs(30);
 
 /// The topics that a source names.
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub(super) struct Topics {
     pub found: BTreeMap<String, Topic>,
     problems: Vec<String>,
@@ -139,6 +140,13 @@ impl Feed {
             }
             let (starts, ends) =
                 (consumer.offsets(&origins, Edge::Start)?, consumer.offsets(&origins, Edge::End)?);
+            for (origin, commit) in commits.iter().filter(|_| self.source.on_gap == OnGap::Stop) {
+                if is_recreated(stored(commit).topic_id, topics.found[&origin.topic].id) {
+                    return Err(halted(origin, RECREATED));
+                } else if commit.offset < starts[origin] {
+                    return Err(halted(origin, &deleted(commit.offset..starts[origin])));
+                }
+            }
             let unread = |origin| {
                 let next =
                     commits.get(origin).map_or(0, |commit| commit.offset).max(starts[origin]);
@@ -162,7 +170,7 @@ pub(super) async fn run(
     loop {
         let (this, weak, job) = (feed.clone(), consumer.clone(), journal.job().to_owned());
         let topics = match blocking(move || this.look(&weak, &job)).await {
-            Ok(topics) => topics,
+            Ok(topics) => Arc::new(topics),
             Err(problem) => {
                 let is_lasting = answered_at.is_none_or(|at| at.elapsed() > OUTAGE_PATIENCE);
                 journal.note(
@@ -176,7 +184,10 @@ pub(super) async fn run(
         answered_at = Some(Instant::now());
         journal.note("cluster", None);
         journal.note("topics", topics.problem().err());
-        if topics.problem().is_ok() || !feed.until_drained {
+        let watches_goal = feed.until_drained && topics.problem().is_ok();
+        if watches_goal && is_drained(feed, &consumer, &topics).await {
+            return;
+        } else if watches_goal || !feed.until_drained {
             _ = events.send(Event::Topics(topics.found.clone()));
         }
         if let Some(topic) = feed.dead_letters.clone().filter(|_| !topics.found.is_empty()) {
@@ -185,22 +196,20 @@ pub(super) async fn run(
 
         let pause =
             tokio::time::sleep(if topics.problem().is_ok() { INTERVAL } else { TROUBLE_INTERVAL });
-        let watches_goal = feed.until_drained && topics.problem().is_ok();
+        let drained = async {
+            while !is_drained(feed, &consumer, &topics).await {
+                _ = tokio::time::timeout(GOAL_INTERVAL, feed.committed.notified()).await;
+            }
+        };
         tokio::select! {
             () = pause => {}
-            () = drained(feed, &consumer, topics), if watches_goal => return,
+            () = drained, if watches_goal => return,
         }
     }
 }
 
-async fn drained(feed: &Arc<Feed>, consumer: &Weak<Consumer>, topics: Topics) {
-    let topics = Arc::new(topics);
-    loop {
-        let (this, consumer, topics) = (feed.clone(), consumer.clone(), topics.clone());
-        // What keeps this from being answered is reported by the survey or the session.
-        if blocking(move || this.has_reached_goal(&consumer, &topics)).await == Ok(true) {
-            return;
-        }
-        _ = tokio::time::timeout(GOAL_INTERVAL, feed.committed.notified()).await;
-    }
+/// What keeps this from being answered is reported by the survey or the session.
+async fn is_drained(feed: &Arc<Feed>, consumer: &Weak<Consumer>, topics: &Arc<Topics>) -> bool {
+    let (feed, consumer, topics) = (feed.clone(), consumer.clone(), topics.clone());
+    blocking(move || feed.has_reached_goal(&consumer, &topics)).await == Ok(true)
 }

@@ -147,6 +147,10 @@ impl Session {
     pub(super) fn try_end(&mut self, now: Instant) -> Option<End> {
         let (origins, deadline) = (self.partitions.keys().cloned(), self.ending.as_ref()?.1);
         let origins: Vec<Origin> = origins.collect();
+        if let Some(until) = self.join_awaited_until.filter(|until| now < *until) {
+            self.wake_at(until);
+            return None;
+        }
         let unfinished = self.unfinished(&origins, deadline, now)?;
         // The client cannot close while the group waits for an answer.
         if let Some((revoked, _)) = self.revoking.take() {

@@ -58,6 +58,9 @@ pub(super) struct Session {
     subscribed: BTreeSet<String>,
     /// Since when the group has left the first subscription unanswered.
     joining_since: Option<Instant>,
+    /// Until when an end waits for the group's answer. A client that closes while it joins never
+    /// leaves, and its partitions then wait for its session to time out.
+    join_awaited_until: Option<Instant>,
     partitions: BTreeMap<Origin, Partition>,
     openings: u64,
     /// The partitions that the group waits for, and their drain's deadline.
@@ -92,6 +95,7 @@ impl Session {
             inbox,
             subscribed: BTreeSet::new(),
             joining_since: None,
+            join_awaited_until: None,
             partitions: BTreeMap::new(),
             openings: 0,
             revoking: None,
@@ -179,7 +183,7 @@ impl Session {
     fn do_chores(&mut self, now: Instant) {
         while self.tasks.try_join_next().is_some() {}
         self.share_bytes = self.intake.share().bytes;
-        let problems = self.intake.journal().problems();
+        let problems = self.intake.problems();
         if let Some(problem) = problems.into_iter().find(|it| it.ends_job(self.feed.until_drained))
         {
             self.end(End::Failed(problem), now + self.feed.drain_timeout, |_| false);
@@ -234,6 +238,7 @@ impl Session {
             let subscribed = self.consumer.subscribe(names.iter().map(String::as_str));
             if subscribed.is_ok() {
                 self.joining_since = self.subscribed.is_empty().then_some(now);
+                self.join_awaited_until = self.joining_since.map(|since| since + LONGEST_SLEEP);
                 self.subscribed = names;
             }
             self.note("subscription", subscribed.err());

@@ -38,6 +38,7 @@ impl Session {
             self.joining_since = None;
             self.note("joining", None);
         }
+        self.join_awaited_until = None;
         self.note("group", None);
         let assigned = self.consumer.assign(&origins);
         self.rebalanced(assigned, now);
