@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer as _};
 use rdkafka::error::{KafkaError, KafkaResult};
@@ -226,9 +226,24 @@ impl Consumer {
         if origins.is_empty() {
             return Ok(BTreeMap::new());
         }
-        let list = self.checked(
-            self.client.committed_offsets(all_at(origins, Position::Invalid), REQUEST_TIMEOUT),
-        )?;
+        let began = Instant::now();
+        let list = loop {
+            match self
+                .client
+                .committed_offsets(all_at(origins, Position::Invalid), REQUEST_TIMEOUT)
+                .map_err(code_of)
+            {
+                // As on a new cluster, whose topic of offsets is being created.
+                Err(
+                    Code::NotCoordinator
+                    | Code::CoordinatorLoadInProgress
+                    | Code::CoordinatorNotAvailable,
+                ) if began.elapsed() < REQUEST_TIMEOUT => {
+                    std::thread::sleep(Duration::from_millis(50))
+                }
+                answer => break answer.map_err(|code| self.problem(code))?,
+            }
+        };
         let commit = |((origin, offset), metadata): ((_, Option<_>), &[u8])| {
             Some((origin, Commit { offset: offset?, metadata: metadata.to_vec() }))
         };

@@ -79,6 +79,11 @@ async fn refused_commits_are_reported_and_retried() {
     flush(&writer);
     let refusals = [RDKafkaRespErr::RD_KAFKA_RESP_ERR_INVALID_COMMIT_OFFSET_SIZE; 3];
     broker.request_errors(RDKafkaApiKey::OffsetCommit, &refusals);
+    // A new cluster answers so at first, which must not fail a job that runs until drained.
+    broker.request_errors(
+        RDKafkaApiKey::OffsetFetch,
+        &[RDKafkaRespErr::RD_KAFKA_RESP_ERR_NOT_COORDINATOR; 3],
+    );
 
     let mut config = Config::new("test");
     config.kafka.brokers = vec![broker.bootstrap_servers()];

@@ -21,6 +21,8 @@ const INTERVAL: Duration = Duration::from_secs(10);
 const TROUBLE_INTERVAL: Duration = Duration::from_secs(1);
 /// How often other members' commits are looked at, when running until drained.
 const GOAL_INTERVAL: Duration = Duration::from_millis(250);
+/// Enough for another try, as when two new copies commit `start` at once.
+const START_PATIENCE: Duration = Duration::from_secs(3);
 /// A cluster that has answered before gets this long to come back, as from a restart.
 const OUTAGE_PATIENCE: Duration = Duration::from_secs(30);
 
@@ -166,13 +168,13 @@ pub(super) async fn run(
     events: &Sender<Event>,
 ) {
     let journal = intake.journal();
-    let mut answered_at: Option<Instant> = None;
+    let mut patient_until = Instant::now() + START_PATIENCE;
     loop {
         let (this, weak, job) = (feed.clone(), consumer.clone(), journal.job().to_owned());
         let topics = match blocking(move || this.look(&weak, &job)).await {
             Ok(topics) => Arc::new(topics),
             Err(problem) => {
-                let is_lasting = answered_at.is_none_or(|at| at.elapsed() > OUTAGE_PATIENCE);
+                let is_lasting = Instant::now() >= patient_until;
                 journal.note(
                     "cluster",
                     Some(if is_lasting { problem.at_least_lasting() } else { problem }),
@@ -181,7 +183,7 @@ pub(super) async fn run(
                 continue;
             }
         };
-        answered_at = Some(Instant::now());
+        patient_until = Instant::now() + INTERVAL + OUTAGE_PATIENCE;
         journal.note("cluster", None);
         journal.note("topics", topics.problem().err());
         let watches_goal = feed.until_drained && topics.problem().is_ok();
