@@ -10,7 +10,7 @@ from statistics import median
 from contestants import OUTPUT, WAIT_MS, WORK, Contestants, Topic, install_peers
 from process import Run
 
-ROWS = ["dispatch", "wait", "skew", "file", "envelope", "memory", "latency", "idle"]
+ROWS = ["dispatch", "wait", "skew", "file", "envelope", "latency", "idle", "memory"]
 MEMORY_MIB = 192
 OURS = "Kollector"
 
@@ -34,9 +34,9 @@ class Bench:
         self.run.read("bare", topic)
         return topic
 
-    def interleave(self, contestants: dict[str, Callable[[], Run]]) -> Results:
+    def interleave(self, contestants: dict[str, Callable[[], Run]], more: int = 0) -> Results:
         results: Results = {name: [] for name in contestants}
-        for _ in range(self.rounds):
+        for _ in range(self.rounds + more):
             for name, contestant in contestants.items():
                 results[name].append(contestant())
         for name, runs in results.items():
@@ -125,8 +125,10 @@ class Bench:
             self.judge_memory([run], f"peak MiB, blocked, 500 partitions, {records:,} records")
 
     def latency(self) -> None:
+        # The broker's own pauses set the 99th percentile, so it takes more rounds to see past them.
         results = self.interleave(
-            {OURS: lambda: self.run.latency("library"), "bare": lambda: self.run.latency("bare")}
+            {OURS: lambda: self.run.latency("library"), "bare": lambda: self.run.latency("bare")},
+            more=4,
         )
         for name, runs in results.items():
             print(

@@ -11,8 +11,8 @@ use crate::record::{BadValue, Offset, Record};
 pub(super) fn limits() -> Limits {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     Limits {
-        // Each call takes a thread and a buffer, and mostly computes.
-        max_calls: (cores + 2).min(16),
+        // Each call takes a thread and a buffer. A few more than the cores wait for the disk.
+        max_calls: (cores + 4).min(16),
         sequential: true,
         late_durability: true,
         ..Limits::new(Calls::Batch { max_records: 8192, max_bytes: 1 << 20 })

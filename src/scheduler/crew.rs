@@ -42,10 +42,10 @@ pub(super) async fn run(queue: Arc<Queue>) {
         if is_idle {
             slots.shrink_if_unused();
         }
-        // Busy or not, it must not keep the thread: futures can wake each other without end.
-        tokio::task::yield_now().await;
+        let mut polls = 0;
         let mut more_work = pin!(queue.work_may_be_ready());
         poll_fn(|context| {
+            polls += 1;
             while let Some(alarm) = slots.alarm() {
                 if timer.deadline() != alarm.into() {
                     timer.as_mut().reset(alarm.into());
@@ -62,6 +62,11 @@ pub(super) async fn run(queue: Arc<Queue>) {
             }
         })
         .await;
+
+        // It must not keep the thread, even when there is always more to do.
+        if polls == 1 {
+            tokio::task::yield_now().await;
+        }
 
         for _ in 0..TURN {
             match slots.resume_next() {

@@ -64,12 +64,13 @@ async fn each_record_is_archived_once_through_kills_a_freeze_and_a_second_copy()
 #[tokio::test(flavor = "multi_thread")]
 async fn files_are_sealed_by_age_and_by_a_stop_and_only_then_committed() {
     let topic = Topic::new(1).await;
-    topic.fill(0..10, 1);
+    // The last of these lines completes the first block.
+    topic.fill(0..1042, 1);
     let site = archiving(&topic, "max_age = '1h'");
     let service = site.spawn("run");
     let has_staged = || {
         Command::new("find")
-            .args([".", "-name", ".staged*", "-size", "20c"])
+            .args([".", "-name", ".staged*", "-size", "4096c"])
             .current_dir(site.path(""))
             .output()
             .unwrap()
@@ -80,13 +81,13 @@ async fn files_are_sealed_by_age_and_by_a_stop_and_only_then_committed() {
     eventually("all is written", || has_staged() && topic.committed() == [0]).await;
     assert!(archived(&site).is_empty());
     service.stop(Signal::INT).await.assert(0, "");
-    assert_eq!((archived(&site).len(), topic.committed()), (10, vec![10]));
+    assert_eq!((archived(&site).len(), topic.committed()), (1042, vec![1042]));
 
     let site = archiving(&topic, "max_age = '100ms'");
     let _service = site.spawn("run");
-    topic.fill(10..15, 1);
-    eventually("the file has come of age", || topic.committed() == [15]).await;
-    assert_eq!(archived(&site), Vec::from_iter(10..15));
+    topic.fill(1042..1047, 1);
+    eventually("the file has come of age", || topic.committed() == [1047]).await;
+    assert_eq!(archived(&site), Vec::from_iter(1042..1047));
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -65,10 +65,8 @@ async fn a_wrong_password_is_named_and_never_shown() {
         .args(["KOLLECTOR_LOG=trace", BINARY, "run", "--until-drained", "-c"])
         .arg(site.path("appdata.toml"));
     let ended = Process::spawn(&mut command, None).ended().await;
-    assert!(
-        ended.code == Some(1)
-            && ended.stderr.lines().last().unwrap().contains("Invalid username or password")
-    );
+    let error = ended.stderr.lines().find(|line| line.starts_with("error:")).unwrap();
+    assert!(ended.code == Some(1) && error.contains("Invalid username or password"), "{error}");
     assert!(ended.stderr.contains("DEBUG") && !ended.stderr.contains("hunter2"));
 }
 

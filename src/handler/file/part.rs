@@ -1,56 +1,82 @@
 //! One file being written.
 
+use std::fs::File;
 use std::io::{self, Write};
 
 use super::Compression;
 use super::manifests::Staged;
 use crate::record::Offset;
 
-/// The disk is told to start on each this many bytes, so that sealing has little left to sync.
-const WRITEBACK_BYTES: usize = 4 << 20;
+/// What direct writes must be aligned to, in memory and in the file.
+const BLOCK_BYTES: usize = 4096;
+/// A write of this size goes straight to the disk, which spares the kernel most of its work.
+/// A smaller one would wait for the disk too often.
+const DIRECT_BYTES: usize = 128 * 1024;
 
 pub(super) struct Part {
     pub staged: Staged,
     pub period: i64,
     pub first_offset: Offset,
-    /// Whole lines that are not yet in the file.
+    /// Lines that are not yet in the file.
     pub pending: Vec<u8>,
     pub file_len: usize,
-    written_back: usize,
+    is_direct: bool,
 }
 
 impl Part {
     pub fn new(staged: Staged, period: i64, first_offset: Offset) -> Self {
-        Self { staged, period, first_offset, pending: Vec::new(), file_len: 0, written_back: 0 }
+        Self { staged, period, first_offset, pending: Vec::new(), file_len: 0, is_direct: false }
+    }
+
+    /// Like [`Self::write_all`], but plain lines that do not fill a block stay pending.
+    pub fn write_most(&mut self, compression: Compression) -> io::Result<()> {
+        let rest =
+            if compression == Compression::None { self.pending.len() % BLOCK_BYTES } else { 0 };
+        self.write(self.pending.len() - rest, compression)
+    }
+
+    pub fn write_all(&mut self, compression: Compression) -> io::Result<()> {
+        self.write(self.pending.len(), compression)
     }
 
     /// Each write is a whole gzip member or zstd frame, so no encoder is kept for each file.
-    pub fn write_pending(&mut self, compression: Compression) -> io::Result<()> {
-        if self.pending.is_empty() {
-            return Ok(());
-        }
+    fn write(&mut self, len: usize, compression: Compression) -> io::Result<()> {
+        let lines = &self.pending[..len];
         let compressed = match compression {
+            _ if lines.is_empty() => return Ok(()),
             Compression::None => None,
             Compression::Gzip => {
                 let mut encoder =
                     flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::new(3));
-                encoder.write_all(&self.pending)?;
+                encoder.write_all(lines)?;
                 Some(encoder.finish()?)
             }
             Compression::Zstd => {
-                Some(zstd::bulk::compress(&self.pending, zstd::DEFAULT_COMPRESSION_LEVEL)?)
+                Some(zstd::bulk::compress(lines, zstd::DEFAULT_COMPRESSION_LEVEL)?)
             }
         };
-        let bytes = compressed.as_deref().unwrap_or(&self.pending);
+        let bytes = compressed.as_deref().unwrap_or(lines);
+        let is_aligned =
+            (bytes.as_ptr().addr() | bytes.len() | self.file_len).is_multiple_of(BLOCK_BYTES);
+        let wants_direct = is_aligned && bytes.len() >= DIRECT_BYTES;
+        if wants_direct != self.is_direct && set_direct(&self.staged.file, wants_direct) {
+            self.is_direct = wants_direct;
+        }
         self.staged.file.write_all(bytes)?;
         self.file_len += bytes.len();
-        self.pending.clear();
-        if self.file_len - self.written_back >= WRITEBACK_BYTES {
-            self.written_back = self.file_len;
-            // On Linux this starts writing, and drops the pages that are written. It is a hint.
-            #[cfg(target_os = "linux")]
-            let _ = rustix::fs::fadvise(&self.staged.file, 0, None, rustix::fs::Advice::DontNeed);
-        }
+        self.pending.drain(..len);
         Ok(())
     }
+}
+
+/// Returns whether the file system agrees.
+#[cfg(target_os = "linux")]
+fn set_direct(file: &File, is_direct: bool) -> bool {
+    use rustix::fs::{OFlags, fcntl_setfl};
+    fcntl_setfl(file, if is_direct { OFlags::DIRECT } else { OFlags::empty() }).is_ok()
+}
+
+#[cfg(not(target_os = "linux"))]
+fn set_direct(_: &File, _: bool) -> bool {
+    false
 }

@@ -92,11 +92,13 @@ impl Roller {
         }
         self.next = record.offset() + 1;
         let room = self.output.max_bytes.saturating_sub(part.file_len);
-        if part.pending.len() >= WRITE_BYTES.min(room) {
-            part.write_pending(self.output.compression)?;
-            if part.file_len >= self.output.max_bytes {
-                self.seal_parts()?;
-            }
+        if part.pending.len() >= room {
+            part.write_all(self.output.compression)?;
+        } else if part.pending.len() >= WRITE_BYTES {
+            part.write_most(self.output.compression)?;
+        }
+        if part.file_len >= self.output.max_bytes {
+            self.seal_parts()?;
         }
         Ok(Ok(()))
     }
@@ -106,7 +108,7 @@ impl Roller {
         let pending: usize = self.parts.iter().map(|part| part.pending.len()).sum();
         for part in &mut self.parts {
             if compression == Compression::None || pending > KEPT_BYTES {
-                part.write_pending(compression)?;
+                part.write_most(compression)?;
             }
             part.pending.shrink_to_fit();
         }
@@ -118,7 +120,7 @@ impl Roller {
         let FileOutput { layout, compression, .. } = &self.output;
         let mut files = Vec::new();
         for mut part in self.parts.drain(..) {
-            part.write_pending(*compression)?;
+            part.write_all(*compression)?;
             if part.file_len > 0 {
                 let path =
                     layout.sealed_path(&self.stream, part.period, part.first_offset, *compression);

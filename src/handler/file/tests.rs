@@ -142,3 +142,23 @@ fn compressed_files_of_many_writes_and_days_hold_each_line_once() {
         assert_eq!(Roller::open(output, stream(), Acks::new(drop)).unwrap().1, Some(2000));
     }
 }
+
+#[test]
+fn large_and_small_writes_make_one_whole_file() {
+    let root = tempfile::tempdir().unwrap();
+    let mut output = FileOutput::within(root.path(), "out").unwrap();
+    output.encoding = Encoding::Value;
+    let (mut roller, _) = Roller::open(output, stream(), Acks::new(drop)).unwrap();
+    let mut expected = String::new();
+    for count in [1, 30_000, 3, 100, 5000, 1] {
+        for _ in 0..count {
+            let line = format!("{:0101}\n", expected.len());
+            roller.append(&Record::new(line.trim_end())).unwrap().unwrap();
+            expected += &line;
+        }
+        roller.end_call().unwrap();
+    }
+    roller.seal().unwrap();
+    let folder = root.path().join("out");
+    assert!(fs::read_to_string(folder.join(&names(&folder)[1])).unwrap() == expected);
+}

@@ -118,6 +118,12 @@ impl Reader {
     }
 
     pub fn checkpoint(&self) -> Checkpoint {
+        // An idle partition does not need the queue's lock.
+        if let Some(committed) =
+            self.committed.as_ref().filter(|it| it.offset == self.next && it.finished.is_empty())
+        {
+            return committed.clone();
+        }
         self.claim.advance(self.offered_to());
         self.claim.checkpoint()
     }

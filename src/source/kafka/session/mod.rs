@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use commits::Commits;
-use crossbeam_channel::{Receiver, Sender};
+use crossbeam_channel::{Receiver, Select, Sender};
 use pump::Backpressure;
 use tokio::runtime::Handle;
 use tokio::task::JoinSet;
@@ -126,9 +126,16 @@ impl Session {
                 }
             }
             if !self.pump(now) {
-                woken_by = self.inbox.recv_deadline(self.chores_at).ok();
+                woken_by = self.next_event();
             }
         }
+    }
+
+    /// `recv_deadline` would first yield the core, which on a busy machine costs milliseconds.
+    fn next_event(&self) -> Option<Event> {
+        let mut select = Select::new();
+        select.recv(&self.inbox);
+        select.select_deadline(self.chores_at).ok()?.recv(&self.inbox).ok()
     }
 
     fn wake_at(&mut self, time: Instant) {
