@@ -35,6 +35,8 @@ struct Memory {
     /// Positions that turned out not to be in their partitions' logs. Each stays until its gap is
     /// passed, since a truncated log soon grows past it again.
     out_of_range: BTreeMap<Origin, Offset>,
+    /// Whether a broker has ever answered.
+    has_reached_cluster: bool,
     /// Whether `start` has been applied.
     has_started: bool,
     /// Each partition's end at the start, for a job that runs until drained.

@@ -21,9 +21,8 @@ const INTERVAL: Duration = Duration::from_secs(10);
 const TROUBLE_INTERVAL: Duration = Duration::from_secs(1);
 /// How often other members' commits are looked at, when running until drained.
 const GOAL_INTERVAL: Duration = Duration::from_millis(250);
-/// Enough for another try, as when two new copies commit `start` at once.
-const START_PATIENCE: Duration = Duration::from_secs(3);
-/// A cluster that has answered before gets this long to come back, as from a restart.
+/// A cluster that has answered gets this long to come back from a restart, or to find a new
+/// group its coordinator.
 const OUTAGE_PATIENCE: Duration = Duration::from_secs(30);
 
 /// The topics that a source names.
@@ -99,6 +98,7 @@ impl Feed {
     /// Finds the topics, and does what must be done once before joining the group.
     fn look(&self, consumer: &Weak<Consumer>, job: &str) -> Result<Topics, Problem> {
         let topics = self.find_topics()?;
+        self.memory.lock().has_reached_cluster = true;
         if !self.memory.lock().has_started {
             let consumer = upgrade(consumer)?;
             self.seed(&consumer, &topics, job)?;
@@ -136,7 +136,11 @@ impl Feed {
             topics.problem()?;
             let (consumer, origins) =
                 (Consumer::observer(&self.cluster, &self.group)?, topics.origins());
-            let mut commits = consumer.committed(&origins)?;
+            // A new cluster can take longer than one request to find the group a coordinator.
+            let mut commits = match consumer.committed(&origins) {
+                Err(problem) if !problem.ends_job(true) => consumer.committed(&origins)?,
+                answer => answer?,
+            };
             if commits.is_empty() {
                 commits = self.first_commits(&consumer, &origins)?;
             }
@@ -168,13 +172,14 @@ pub(super) async fn run(
     events: &Sender<Event>,
 ) {
     let journal = intake.journal();
-    let mut patient_until = Instant::now() + START_PATIENCE;
+    let mut fine_until = Instant::now();
     loop {
         let (this, weak, job) = (feed.clone(), consumer.clone(), journal.job().to_owned());
         let topics = match blocking(move || this.look(&weak, &job)).await {
             Ok(topics) => Arc::new(topics),
             Err(problem) => {
-                let is_lasting = Instant::now() >= patient_until;
+                let is_lasting = !feed.memory.lock().has_reached_cluster
+                    || Instant::now() >= fine_until + OUTAGE_PATIENCE;
                 journal.note(
                     "cluster",
                     Some(if is_lasting { problem.at_least_lasting() } else { problem }),
@@ -183,7 +188,7 @@ pub(super) async fn run(
                 continue;
             }
         };
-        patient_until = Instant::now() + INTERVAL + OUTAGE_PATIENCE;
+        fine_until = Instant::now() + INTERVAL;
         journal.note("cluster", None);
         journal.note("topics", topics.problem().err());
         let watches_goal = feed.until_drained && topics.problem().is_ok();
