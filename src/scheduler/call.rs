@@ -4,7 +4,6 @@ use std::future::poll_fn;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::pin;
 use std::task::Poll;
-use std::time::Instant;
 
 use crate::model::{DeadLetter, Failure, Report};
 use crate::queue::{Ending, Queue, Work, now};
@@ -24,8 +23,8 @@ async fn call(queue: &Queue, work: &mut Work) -> Ending {
         Err(ending) => return ending,
     };
     let sink = work.target.sink.as_ref().expect("workers take calls only for jobs with handlers");
-    let report = within(work.deadline(), async { sink.call(&work.records[..len]).await }).await;
-    match report.unwrap_or_else(|| Err(work.timed_out())) {
+    let report = within(work, async { sink.call(&work.records[..len]).await }).await;
+    match report {
         Err(failure) => Ending::all(len, Err(failure)),
         Ok(Report::All(outcome)) => Ending::all(len, outcome),
         Ok(Report::Stopped { done, failure })
@@ -37,8 +36,8 @@ async fn call(queue: &Queue, work: &mut Work) -> Ending {
             if work.records.len() > 1 {
                 queue.narrow(work, done);
             }
-            let outcome = within(work.deadline(), outcome).await;
-            Ending::all(1, outcome.unwrap_or_else(|| Err(work.timed_out())).flatten())
+            let outcome = within(work, outcome).await;
+            Ending::all(1, outcome.flatten())
         }
         Ok(_) => {
             Ending::all(len, Err(Failure::retry("the sink reported more records than it got")))
@@ -56,22 +55,23 @@ async fn bury(work: &Work, failure: Failure) -> Ending {
         })
         .await
     };
-    let stored = within(work.deadline(), store).await;
-    Ending::all(1, stored.unwrap_or_else(|| Err(work.timed_out())).flatten())
+    let stored = within(work, store).await;
+    Ending::all(1, stored.flatten())
 }
 
-/// `None` on timeout, and a failure on a panic.
-async fn within<F: Future>(deadline: Instant, call: F) -> Option<Result<F::Output, Failure>> {
+/// Fails if the call panics, or passes the work's deadline.
+async fn within<F: Future>(work: &Work, call: F) -> Result<F::Output, Failure> {
+    let deadline = work.deadline();
     let mut call = pin!(Some(call));
     poll_fn(|context| {
         let poll = AssertUnwindSafe(|| {
             call.as_mut().as_pin_mut().expect("it has not ended").poll(context)
         });
         let ended = match catch_unwind(poll) {
-            Ok(Poll::Ready(output)) => Some(Ok(output)),
+            Ok(Poll::Ready(output)) => Ok(output),
             Ok(Poll::Pending) if now() < deadline => return Poll::Pending,
-            Ok(Poll::Pending) => None,
-            Err(panic) => Some(Err(Failure::from_panic(panic))),
+            Ok(Poll::Pending) => Err(work.timed_out()),
+            Err(panic) => Err(Failure::from_panic(panic)),
         };
         // Dropping it runs the user's code too.
         _ = catch_unwind(AssertUnwindSafe(|| call.set(None)));

@@ -130,10 +130,10 @@ impl Offered {
         state.forget_durable();
         let claim = state.claim.as_ref().ok_or(full)?;
         // Records that are still queued are the queue's to bound, and no flush would free them.
-        let is_written = |oldest: &Record| oldest.offset < claim.handled_to();
-        if state.unsealed_amount.reaches(self.intake.share())
-            && state.unsealed.front().is_some_and(is_written)
-        {
+        let needs_flush = |oldest: &Record| {
+            state.unsealed_amount.reaches(self.intake.share()) && oldest.offset < claim.handled_to()
+        };
+        if state.unsealed.front().is_some_and(needs_flush) {
             self.wants_flush.notify_one();
             return Err(full);
         }

@@ -6,7 +6,6 @@ use std::process::Command;
 
 use kollector::{Config, Failure, Handler, Job, OnGap};
 use rdkafka::admin::AdminOptions;
-use rdkafka::mocking::MockCluster;
 use rdkafka::producer::{BaseRecord, Producer};
 use rdkafka::types::{RDKafkaApiKey, RDKafkaRespErr};
 use rustix::process::Signal;
@@ -69,14 +68,7 @@ async fn aborted_records_never_run_and_the_lag_reaches_zero() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn refused_commits_are_reported_and_retried() {
-    let broker = MockCluster::new(1).unwrap();
-    ["orders", "test.job.dead"].iter().for_each(|topic| broker.create_topic(topic, 1, 1).unwrap());
-    let writer: Writer = rdkafka::ClientConfig::new()
-        .set("bootstrap.servers", broker.bootstrap_servers())
-        .create()
-        .unwrap();
-    writer.send(BaseRecord::<(), _>::to("orders").payload("v")).unwrap();
-    flush(&writer);
+    let broker = embedded_broker();
     let refusals = [RDKafkaRespErr::RD_KAFKA_RESP_ERR_INVALID_COMMIT_OFFSET_SIZE; 3];
     broker.request_errors(RDKafkaApiKey::OffsetCommit, &refusals);
     // A new cluster answers so at first, which must not fail a job that runs until drained.

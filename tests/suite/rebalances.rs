@@ -4,8 +4,6 @@ use std::collections::{BTreeSet, VecDeque};
 use std::sync::{Arc, Mutex};
 
 use kollector::{AppManager, Config, Failure, Handler, Job};
-use rdkafka::mocking::MockCluster;
-use rdkafka::producer::BaseRecord;
 use rustix::process::Signal;
 use tokio::time::sleep;
 
@@ -231,17 +229,13 @@ async fn the_gate_holds_kafka_back_too() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn sigterm_with_the_broker_down_ends_in_time_and_reports_uncommitted_work() {
-    let broker = MockCluster::new(1).unwrap();
-    ["orders", "test.job.dead"].iter().for_each(|topic| broker.create_topic(topic, 1, 1).unwrap());
+    let broker = embedded_broker();
     let address = broker.bootstrap_servers();
     let site = Site::new(&format!(
         "app = 'test'\nadmin.listen = '127.0.0.1:0'\nscheduler.drain_timeout = '1s'\nkafka.brokers = ['{address}']\n\
          jobs.job.source = {{ type = 'kafka', topics = ['orders'], commit_interval = '1h' }}\njobs.job.handler.type = 'stdout'"
     ));
     let service = site.spawn("run");
-    let writer: Writer =
-        rdkafka::ClientConfig::new().set("bootstrap.servers", address).create().unwrap();
-    writer.send(BaseRecord::<(), _>::to("orders").payload("v")).unwrap();
     eventually("it is printed", || !service.stdout().is_empty()).await;
     broker.broker_down(1).unwrap();
     service.stop(Signal::TERM).await.assert(1, "the last commit of 1 partitions failed");

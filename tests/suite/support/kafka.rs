@@ -3,6 +3,7 @@ use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
 use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
 use rdkafka::message::OwnedMessage;
+use rdkafka::mocking::MockCluster;
 use rdkafka::producer::{BaseRecord, DefaultProducerContext, Producer, ThreadedProducer};
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
@@ -23,6 +24,17 @@ pub fn client(settings: &[(&str, &str)]) -> ClientConfig {
 
 pub fn admin() -> AdminClient<DefaultClientContext> {
     client(&[]).create().unwrap()
+}
+
+/// An embedded broker with the topics of the job `test.job`, and one record in `orders`.
+pub fn embedded_broker() -> MockCluster<'static, DefaultProducerContext> {
+    let broker = MockCluster::new(1).unwrap();
+    ["orders", "test.job.dead"].iter().for_each(|topic| broker.create_topic(topic, 1, 1).unwrap());
+    let writer: Writer =
+        ClientConfig::new().set("bootstrap.servers", broker.bootstrap_servers()).create().unwrap();
+    writer.send(BaseRecord::<(), _>::to("orders").payload("v")).unwrap();
+    flush(&writer);
+    broker
 }
 
 pub fn flush(writer: &Writer) {
