@@ -36,6 +36,8 @@ pub(crate) enum Edge {
 pub(crate) struct Consumer {
     group: String,
     is_observer: bool,
+    /// How long it may go without [`Self::serve`], and safely keep its membership.
+    pub longest_pause: Duration,
     queues: Queues,
     client: Arc<BaseConsumer<Context>>,
 }
@@ -80,11 +82,14 @@ impl Consumer {
             &format!("kollector.{}", cluster.app()),
             &own,
         );
+        let poll_limit: u64 =
+            config.get("max.poll.interval.ms").and_then(|it| it.parse().ok()).unwrap_or(300_000);
         let client = config.create_with_context(Context::new(shared, listener.clone()));
         let client = Arc::new(client.map_err(|error| shared.not_created(&error))?);
         Ok(Self {
             group: group.to_owned(),
             is_observer: false,
+            longest_pause: Duration::from_millis((poll_limit / 3).min(10_000)),
             queues: Queues::new(Arc::clone(&client), listener),
             client,
         })

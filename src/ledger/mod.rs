@@ -105,6 +105,16 @@ impl Ledger {
         self.changed();
     }
 
+    /// Gathers spans that touch in `run`, which the caller must [`Self::start`] at the end.
+    #[inline]
+    pub fn start_after(&mut self, run: &mut Range<Offset>, span: Range<Offset>) {
+        if span.start == run.end {
+            run.end = span.end;
+        } else {
+            self.start(std::mem::replace(run, span));
+        }
+    }
+
     pub fn note_failure(&mut self, record: &Record) {
         self.failures.insert(record.offset, record.trail.failures);
     }

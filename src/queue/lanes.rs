@@ -24,6 +24,12 @@ struct Lane {
     parked: Line,
 }
 
+impl Lane {
+    fn new(call: CallId) -> Self {
+        Self { out: 0, call, parked: Line::default() }
+    }
+}
+
 /// A call being filled.
 pub(super) struct Filling<'a> {
     pub id: CallId,
@@ -119,27 +125,18 @@ impl Lanes {
 
     /// Fills the call with fresh records, and parks those whose lanes are taken.
     pub fn take_fresh(&mut self, call: &mut Filling<'_>, ledger: &mut Ledger) {
+        if self.order == Order::Partition {
+            return self.take_slice(call, ledger);
+        }
         let mut started = 0..0;
         while let Some(next) = self.fresh.front().filter(|next| call.accepts(next)) {
-            let lane = self.lane_of(next).map(|lane| {
-                self.lanes.entry(lane).or_insert(Lane {
-                    out: 0,
-                    call: call.id,
-                    parked: Line::default(),
-                })
-            });
+            let lane =
+                self.lane_of(next).map(|lane| self.lanes.entry(lane).or_insert(Lane::new(call.id)));
             let taken = lane.as_ref().is_some_and(|l| l.call != call.id || !l.parked.is_empty());
-            if taken && self.order == Order::Partition {
-                break;
-            }
             let mut record = self.fresh.pop_front().expect("it was just seen");
             let span = ledger.prepare(&mut record, self.fresh.front().map(Record::offset));
             self.parking.pass(record.size(), call.pin_allowance);
-            if span.start == started.end {
-                started.end = span.end;
-            } else {
-                ledger.start(std::mem::replace(&mut started, span));
-            }
+            ledger.start_after(&mut started, span);
             match lane {
                 Some(lane) if taken => {
                     self.parking.push_back(&mut lane.parked, record);
@@ -154,8 +151,31 @@ impl Lanes {
         ledger.start(started);
     }
 
+    /// With one lane, nothing needs to be looked up or parked for each record.
+    fn take_slice(&mut self, call: &mut Filling<'_>, ledger: &mut Ledger) {
+        if self.lanes.get(&0).is_some_and(|lane| lane.call != call.id || !lane.parked.is_empty()) {
+            return;
+        }
+        let (before, mut started) = (call.records.len(), 0..0);
+        call.records.reserve(self.fresh.len().min(call.max_records));
+        while let Some(mut record) = self.fresh.pop_front_if(|next| call.accepts(next)) {
+            let span = ledger.prepare(&mut record, self.fresh.front().map(Record::offset));
+            ledger.start_after(&mut started, span);
+            call.add(record);
+        }
+        ledger.start(started);
+        if call.records.len() > before {
+            let lane = self.lanes.entry(0).or_insert(Lane::new(call.id));
+            lane.out += (call.records.len() - before) as u32;
+        }
+    }
+
     /// Lets the lanes of finished records move on.
-    pub fn finish(&mut self, records: &[Record]) {
+    pub fn finish(&mut self, mut records: &[Record]) {
+        if let (Order::Partition, [others @ .., _]) = (self.order, records) {
+            self.lanes.get_mut(&0).expect("they are out").out -= others.len() as u32;
+            records = &records[others.len()..];
+        }
         for record in records {
             let Some(lane) = self.lane_of(record) else { continue };
             let Entry::Occupied(mut entry) = self.lanes.entry(lane) else {

@@ -5,6 +5,7 @@ use std::io::Write;
 use base64::Engine;
 use jiff::Timestamp;
 
+use super::escape::append_plain_string;
 use super::format::check_json;
 use super::{BadValue, Format, Record};
 use crate::config::{Setting, Value};
@@ -120,10 +121,14 @@ impl LineEncoder {
 fn append_field(opening: &[u8], bytes: Option<&[u8]>, out: &mut Vec<u8>) {
     out.extend_from_slice(opening);
     let Some(bytes) = bytes else { return out.extend_from_slice(b"\":null") };
+    out.extend_from_slice(b"\":");
+    if append_plain_string(bytes, out) {
+        return;
+    }
     if let Ok(text) = simdutf8::basic::from_utf8(bytes) {
-        out.extend_from_slice(b"\":");
         json_escape_simd::escape_into(text, out);
     } else {
+        out.truncate(out.len() - 2);
         let text = base64::engine::general_purpose::STANDARD.encode(bytes);
         write!(out, "_base64\":\"{text}\"").expect("a Vec takes any write");
     }

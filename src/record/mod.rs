@@ -2,6 +2,7 @@
 
 mod chunk;
 mod encoding;
+mod escape;
 mod format;
 mod headers;
 

@@ -117,11 +117,18 @@ impl Reader {
         self.pending = VecDeque::new();
     }
 
+    /// The last commit, if it covers all that has been fetched.
+    fn whole_commit(&self) -> Option<&Checkpoint> {
+        self.committed.as_ref().filter(|it| it.offset == self.next && it.finished.is_empty())
+    }
+
+    pub fn is_settled(&self) -> bool {
+        self.flow == Flow::Fetching && self.whole_commit().is_some()
+    }
+
     pub fn checkpoint(&self) -> Checkpoint {
         // An idle partition does not need the queue's lock.
-        if let Some(committed) =
-            self.committed.as_ref().filter(|it| it.offset == self.next && it.finished.is_empty())
-        {
+        if let Some(committed) = self.whole_commit() {
             return committed.clone();
         }
         self.claim.advance(self.offered_to());

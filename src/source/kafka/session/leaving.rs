@@ -67,7 +67,7 @@ impl Session {
         }
     }
 
-    fn deadline(&self) -> Option<Instant> {
+    pub(super) fn deadline(&self) -> Option<Instant> {
         let revoking = self.revoking.as_ref().map(|(_, deadline)| *deadline);
         revoking.into_iter().chain(self.ending.as_ref().map(|(_, deadline)| *deadline)).min()
     }

@@ -72,6 +72,8 @@ pub(super) struct Session {
     share_bytes: usize,
     last_delivery: Instant,
     chores_at: Instant,
+    /// Whether the chores are put off until something happens.
+    is_dozing: bool,
 }
 
 impl Session {
@@ -103,6 +105,7 @@ impl Session {
             commits: Commits::new(now),
             backpressure: Backpressure::default(),
             chores_at: now,
+            is_dozing: false,
         }
     }
 
@@ -124,11 +127,26 @@ impl Session {
                 if let Some(end) = self.try_end(now) {
                     return (end, self.consumer);
                 }
+                self.is_dozing = self.is_settled();
+                if self.is_dozing {
+                    self.chores_at = now + self.consumer.longest_pause;
+                }
             }
             if !self.pump(now) {
                 woken_by = self.next_event();
             }
         }
+    }
+
+    /// Whether all that Kafka has delivered is committed, and nothing else is under way.
+    fn is_settled(&mut self) -> bool {
+        let is_settled =
+            |partition: &mut Partition| partition.reader().is_some_and(|it| it.is_settled());
+        !self.feed.until_drained
+            && self.deadline().is_none()
+            && self.joining_since.is_none()
+            && !self.subscribed.is_empty()
+            && self.partitions.values_mut().all(is_settled)
     }
 
     /// `recv_deadline` would first yield the core, which on a busy machine costs milliseconds.

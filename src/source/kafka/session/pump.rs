@@ -52,6 +52,9 @@ impl Session {
             self.receive(&origin, run, now);
         }
         self.backpressure.scratch = origin;
+        if !messages.is_empty() && std::mem::take(&mut self.is_dozing) {
+            self.wake_at(now);
+        }
         !messages.is_empty()
     }
 
