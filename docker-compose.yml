@@ -1,5 +1,5 @@
-# A throwaway Kafka for trying and testing Kollector. Its passwords are public, so it is published
-# on loopback only. scripts/broker/start.sh lists the ports.
+# A throwaway Kafka and PostgreSQL for trying and testing Kollector. Their passwords are public, so
+# they are published on loopback only. scripts/broker/start.sh lists Kafka's ports.
 name: kollector
 services:
   kafka:
@@ -16,3 +16,15 @@ services:
       interval: 2s
       timeout: 30s
       retries: 30
+  postgres:
+    image: postgres:15
+    user: postgres
+    entrypoint: [sh, -c, "sh /init.sh /tmp/data 0.0.0.0 5432 && exec postgres -D /tmp/data"]
+    volumes:
+      - ./scripts/database/init.sh:/init.sh:ro
+    ports:
+      - 127.0.0.1:${POSTGRES_PORT:-5442}:5432
+    healthcheck:
+      test: pg_isready --host 127.0.0.1
+      interval: 1s
+      retries: 60

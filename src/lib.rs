@@ -50,7 +50,11 @@ mod config;
 
 pub use app::{AppManager, Config, Error, Job, JobHandle, Status};
 pub use config::{ConfigError, Mistake};
-pub use handler::{Compression, FileOutput, Handler};
+pub use handler::{
+    Compression, FileOutput, Handler, HttpOutput, HttpVersion, PipeSettings, Program, TlsFiles,
+};
+#[cfg(feature = "postgres")]
+pub use handler::{EpochUnit, PostgresOutput};
 pub use kafka::KafkaSettings;
 pub use model::{DeadLetter, Failure, FailureKind, Outcome, Problem};
 pub use policy::{Batch, Order, Policy, Retry};

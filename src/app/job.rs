@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::config::{Table, Value};
-use crate::handler::Handler;
+use crate::handler::{Handler, read_topic};
 use crate::model::{DeadLetter, DeadLetterSink, NAME_RULE, Outcome, is_valid_name};
 use crate::policy::{Batch, Order, Policy, Retry};
 use crate::source::KafkaSource;
@@ -33,6 +33,8 @@ pub struct Job {
     pub handler: Option<Handler>,
     /// How they are run.
     pub policy: Policy,
+    /// The topic for the handler's answers.
+    pub output: Option<String>,
     /// The topic for dead letters, if not `<app>.<job>.dead`.
     pub dead_letter_topic: Option<String>,
     /// Whether it ends once all that Kafka held at its start is finished and committed.
@@ -48,6 +50,7 @@ impl Job {
             source: None,
             handler: None,
             policy: Policy::default(),
+            output: None,
             dead_letter_topic: None,
             until_drained: false,
             on_dead_letter: None,
@@ -72,6 +75,12 @@ impl Job {
     /// Sets the handler.
     pub fn handler(self, handler: Handler) -> Self {
         Self { handler: Some(handler), ..self }
+    }
+
+    /// Writes the handler's answers to this topic, each with its record's key, headers and time.
+    /// A record is finished once its answer is stored.
+    pub fn output(self, topic: impl Into<String>) -> Self {
+        Self { output: Some(topic.into()), ..self }
     }
 
     /// Says which records wait for each other.
@@ -118,10 +127,20 @@ impl Job {
         Self { on_dead_letter: Some(Arc::new(move |letter| Box::pin(store(letter)))), ..self }
     }
 
+    pub(crate) fn dead_letter_limit(&self) -> u32 {
+        let needs_every_record = self.handler.as_ref().is_some_and(|it| it.needs_every_record);
+        self.policy.dead_letter_limit.unwrap_or(if needs_every_record { 0 } else { 100 })
+    }
+
+    /// The topic that its records or their answers go to.
+    pub(crate) fn written_topic(&self) -> Option<&str> {
+        self.output.as_deref().or(self.handler.as_ref()?.topic.as_deref())
+    }
+
     /// The topic that its dead letters go to, if they go to one.
     pub(crate) fn dead_letter_topic_in(&self, app: &str) -> Option<String> {
         let usual = || format!("{app}.{}.dead", self.id);
-        let is_used = self.on_dead_letter.is_none() && self.policy.dead_letter_limit > 0;
+        let is_used = self.on_dead_letter.is_none() && self.dead_letter_limit() > 0;
         is_used.then(|| self.dead_letter_topic.clone().unwrap_or_else(usual))
     }
 
@@ -140,6 +159,26 @@ impl Job {
             Some(dead) if topics.clone().any(|topic| *topic == dead) => {
                 refuse("reads its own dead letters", "give it another `dead_letter.topic`")
             }
+            _ if self.output.is_some() && self.handler.as_ref().is_some_and(|it| !it.answers) => {
+                refuse(
+                    "has an `output`, but a handler with no answers",
+                    "remove it, or use `exec`, `pipe` or `http`",
+                )
+            }
+            _ if self.written_topic().is_some_and(|topic| !is_valid_name(topic)) => {
+                refuse("writes to a name that no topic can have", NAME_RULE)
+            }
+            _ if self
+                .source
+                .as_ref()
+                .zip(self.written_topic())
+                .is_some_and(|(it, own)| it.reads(own)) =>
+            {
+                refuse(
+                    "reads the topic that it writes to, and would never end",
+                    "write to a topic that `topics` leaves out",
+                )
+            }
             _ if max_workers == Some(0) || timeout.is_zero() || interval.is_zero() => refuse(
                 "could never finish a call",
                 "set `max_workers`, `timeout` and `commit_interval` above zero",
@@ -149,6 +188,10 @@ impl Job {
             }
             _ => topics.map(String::as_str).try_for_each(KafkaSource::check_topic),
         }
+    }
+
+    pub(super) fn refused(&self, (problem, fix): (String, String)) -> super::Error {
+        super::Error::Invalid(format!("`{}` {problem}; {fix}", self.id))
     }
 
     /// Returns the job, and whether it is enabled. The binary has no way to offer or poll, so
@@ -166,8 +209,9 @@ impl Job {
             let limit = dead
                 .value("limit")
                 .and_then(|it| it.parse("a whole number", "100", |text| text.parse().ok()));
-            job.policy.dead_letter_limit = limit.unwrap_or(job.policy.dead_letter_limit);
+            job.policy.dead_letter_limit = limit;
         }
+        job.output = table.value("output").as_ref().and_then(read_topic);
         (job, table.get("enabled").unwrap_or(true))
     }
 }

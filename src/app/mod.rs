@@ -124,7 +124,7 @@ impl AppManager {
     /// Gives a registered job its handler: the way to pair a closure with a job of the file.
     ///
     /// # Errors
-    /// If there is no such job, or it has started.
+    /// If there is no such job, it has started, or the handler does not fit its settings.
     pub fn attach(&self, job: &str, handler: Handler) -> Result<(), Error> {
         match self.0.state.lock().pool.entries.get_mut(job) {
             None => Err(Error::NoSuchJob(job.to_owned())),
@@ -132,7 +132,9 @@ impl AppManager {
                 Err(Error::Invalid(format!("the job `{job}` has already started")))
             }
             Some(entry) => {
-                entry.job.handler = Some(handler);
+                let job = entry.job.clone().handler(handler);
+                job.check(&self.0.config.app).map_err(|mistake| job.refused(mistake))?;
+                entry.job = job;
                 Ok(())
             }
         }

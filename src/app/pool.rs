@@ -3,16 +3,20 @@
 use std::collections::BTreeMap;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use tokio::sync::watch;
 
 use super::{Config, Error, Job};
-use crate::kafka::{Cluster, DeadLetterTopic};
-use crate::model::{BoxFuture, DeadLetterSink, Failure, Problem};
+use crate::handler::{Output, Setup};
+use crate::kafka::{Cluster, DeadLetterTopic, TopicWriter};
+use crate::model::{BoxFuture, DeadLetterSink, Destination, Failure, Problem};
+use crate::policy::Policy;
 use crate::queue::{Intake, JobStatus, Queue};
 use crate::source::{Feed, Offered, Stop};
+
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 
 type Ended = Result<JobStatus, Error>;
 type Report = watch::Sender<Option<Ended>>;
@@ -34,10 +38,11 @@ impl JobHandle {
     }
 }
 
-/// A job's ties to Kafka.
+/// A job's ties to Kafka and to its destination.
 pub(crate) struct Wiring {
     pub feed: Option<Arc<Feed>>,
     pub dead_letters: Option<Arc<DeadLetterTopic>>,
+    pub destination: Option<Arc<dyn Destination>>,
 }
 
 impl Wiring {
@@ -56,7 +61,11 @@ impl Wiring {
                 drain_timeout,
             )
         };
-        Self { feed: job.source.clone().map(feed), dead_letters }
+        let output =
+            job.output.as_ref().map(|topic| Output::Topic(TopicWriter::new(cluster, topic)));
+        let setup = Setup { job: job.id(), policy: &job.policy, cluster, output };
+        let destination = job.handler.as_ref().map(|handler| handler.destination(&setup));
+        Self { feed: job.source.clone().map(feed), dead_letters, destination }
     }
 }
 
@@ -104,7 +113,7 @@ impl Entry {
     ) -> Option<BoxFuture<'static, (Ended, Report)>> {
         let has_ended = self.has_ended();
         let (report, job) = (self.report.take_if(|_| !has_ended)?, &self.job);
-        let Wiring { feed, dead_letters } = Wiring::of(job, config, cluster);
+        let Wiring { feed, dead_letters, destination } = Wiring::of(job, config, cluster);
         let dead_letters: DeadLetterSink = match (job.on_dead_letter.clone(), dead_letters) {
             (Some(store), _) => store,
             (_, Some(topic)) => Arc::new(move |letter| Box::pin(topic.clone().write(letter))),
@@ -112,9 +121,10 @@ impl Entry {
                 Arc::new(|_| Box::pin(async { Err(Failure::retry("the job has no dead letters")) }))
             }
         };
-        let destination = job.handler.clone().map(|handler| handler.0);
+        let policy =
+            Policy { dead_letter_limit: Some(job.dead_letter_limit()), ..job.policy.clone() };
         let intake =
-            Arc::new(Intake::new(queue, job.id(), job.policy.clone(), destination, dead_letters));
+            Arc::new(Intake::new(queue, job.id(), policy, destination.clone(), dead_letters));
         if job.handler.is_none() {
             tracing::info!(job = job.id(), "it has no handler, so its records wait to be polled");
         }
@@ -133,6 +143,10 @@ impl Entry {
             let ended = ended.unwrap_or_else(|_| Err(Problem::fatal("its source panicked")));
             let status = intake.status();
             intake.close();
+            if let Some(destination) = destination {
+                let closed = AssertUnwindSafe(async { destination.close().await }).catch_unwind();
+                _ = tokio::time::timeout(CLOSE_TIMEOUT, closed).await;
+            }
             let JobStatus { id: job, done, dead, .. } = &status;
             tracing::info!(job, done, dead, "ended");
             let ended = ended
@@ -151,7 +165,7 @@ pub(super) struct Pool {
 impl Pool {
     pub fn add(&mut self, job: Job, app: &str) -> Result<&mut Entry, Error> {
         let id = job.id().to_owned();
-        let invalid = |(problem, fix)| Error::Invalid(format!("`{id}` {problem}; {fix}"));
+        let invalid = |mistake| job.refused(mistake);
         job.check(app).map_err(invalid)?;
         self.release();
         if self.entries.contains_key(&id) {

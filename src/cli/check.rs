@@ -61,7 +61,7 @@ pub(super) async fn check(config: Config, offline: bool, json: bool) -> Result<(
 }
 
 async fn examine(job: &Job, config: &Config, cluster: &Arc<Cluster>, offline: bool) -> Findings {
-    let Wiring { feed, dead_letters } = Wiring::of(job, config, cluster);
+    let Wiring { feed, dead_letters, destination } = Wiring::of(job, config, cluster);
     let mut findings = Findings {
         job: job.id().to_owned(),
         topics: job.source.as_ref().map(|source| source.topics.clone()).unwrap_or_default(),
@@ -75,7 +75,7 @@ async fn examine(job: &Job, config: &Config, cluster: &Arc<Cluster>, offline: bo
         let (source, dead_letters, handler) = tokio::join!(
             OptionFuture::from(feed.map(|feed| feed.check())),
             OptionFuture::from(dead_letters.map(|topic| blocking(move || topic.prepare(true)))),
-            OptionFuture::from(job.handler.as_ref().map(|handler| handler.0.check())),
+            OptionFuture::from(destination.as_ref().map(|destination| destination.check())),
         );
         let source = source.map(|found| {
             found.map(|(topics, backlog)| {
@@ -93,6 +93,7 @@ async fn examine(job: &Job, config: &Config, cluster: &Arc<Cluster>, offline: bo
         .dead_letter_topic
         .iter()
         .map(|topic| format!("Write, and Create if it is missing, on topic {topic}"));
-    findings.acls = reads.chain(joins).chain(writes).collect();
+    let output = job.written_topic().map(|topic| format!("Write on topic {topic}"));
+    findings.acls = reads.chain(joins).chain(output).chain(writes).collect();
     findings
 }

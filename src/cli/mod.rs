@@ -5,6 +5,7 @@ mod demo;
 mod init;
 mod logging;
 mod run;
+mod trial;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -57,6 +58,8 @@ enum Command {
         #[arg(long)]
         offline: bool,
     },
+    /// Show what a job would do with a few records
+    Try(trial::Trial),
 }
 
 /// How a command failed.
@@ -104,6 +107,7 @@ impl Arguments {
                 run::run(self.load()?, until_drained, self.log_format).await
             }
             Command::Demo { seconds } => demo::demo(seconds).await,
+            Command::Try(ref trial) => trial.run(self.load()?, self.json).await,
             Command::Init => init::init(&self.config, self.json),
             Command::Check { offline } => check::check(self.load()?, offline, self.json).await,
         }
@@ -115,8 +119,11 @@ impl Arguments {
 pub fn main() -> ExitCode {
     let arguments = Arguments::parse();
     // The other commands tell their own story.
-    let usual =
-        if matches!(arguments.command, Command::Run { .. }) { Level::INFO } else { Level::ERROR };
+    let usual = if matches!(arguments.command, Command::Run { .. } | Command::Try(_)) {
+        Level::INFO
+    } else {
+        Level::ERROR
+    };
     logging::start(arguments.log_format, arguments.log_level.unwrap_or(usual));
     let ended = tokio::runtime::Runtime::new().map_err(Failed::from).and_then(|runtime| {
         let ended = runtime.block_on(arguments.execute());

@@ -5,11 +5,13 @@
 
 mod environment;
 mod mistake;
+mod secrets;
 mod table;
 mod units;
 mod value;
 
 pub use mistake::{ConfigError, Mistake};
+pub(crate) use secrets::Secrets;
 pub(crate) use table::{Table, read_document};
-pub(crate) use units::{Bytes, LONGEST};
+pub(crate) use units::{Bytes, LONGEST, parse_duration};
 pub(crate) use value::{Setting, Value};

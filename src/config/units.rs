@@ -11,7 +11,7 @@ pub(crate) const LONGEST: Duration = Duration::from_secs(10 * 366 * 24 * 3600);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Bytes(pub usize);
 
-fn parse_duration(text: &str) -> Option<Duration> {
+pub(crate) fn parse_duration(text: &str) -> Option<Duration> {
     let span: jiff::Span = text.to_lowercase().parse().ok()?;
     let signed = span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()).ok()?;
     Duration::try_from(signed).ok().filter(|duration| *duration <= LONGEST)

@@ -1,19 +1,47 @@
-//! Where records go: closures, standard output and files.
+//! Where records go: closures, files, programs, HTTP servers, topics and tables.
 
 mod blocking;
 mod closure;
 mod file;
+mod http;
+#[cfg(feature = "postgres")]
+mod postgres;
+mod program;
 mod sequential;
+mod service;
 mod stdout;
+mod tls;
+mod topic;
+mod transform;
 
 use std::fmt;
 use std::sync::Arc;
 
 pub use file::{Compression, FileOutput};
+pub use http::{HttpOutput, HttpVersion};
+#[cfg(feature = "postgres")]
+pub use postgres::{EpochUnit, PostgresOutput};
+pub use program::{PipeSettings, Program};
+pub(crate) use service::Output;
+use service::Service;
+pub use tls::TlsFiles;
+pub(crate) use topic::read_topic;
 
 use crate::config::{Setting, Table, Value};
-use crate::model::{Destination, Outcome};
+use crate::kafka::{Cluster, TopicWriter};
+use crate::model::{Destination, Failure, Outcome};
+use crate::policy::Policy;
 use crate::record::{Encoding, Record};
+
+/// What a handler may know of the job that it serves.
+pub(crate) struct Setup<'a> {
+    pub job: &'a str,
+    pub policy: &'a Policy,
+    pub cluster: &'a Arc<Cluster>,
+    pub output: Option<Output>,
+}
+
+type Build = dyn Fn(&Setup<'_>) -> Arc<dyn Destination> + Send + Sync;
 
 /// What a job does with its records.
 ///
@@ -30,7 +58,15 @@ use crate::record::{Encoding, Record};
 /// });
 /// ```
 #[derive(Clone)]
-pub struct Handler(pub(crate) Arc<dyn Destination>);
+pub struct Handler {
+    build: Arc<Build>,
+    /// Whether it has answers for an `output`.
+    pub(crate) answers: bool,
+    /// The topic that it writes to.
+    pub(crate) topic: Option<String>,
+    /// Whether giving up on one record would leave a wrong result behind.
+    pub(crate) needs_every_record: bool,
+}
 
 impl Handler {
     /// Calls an async closure for each record. On a timeout its future is dropped.
@@ -74,9 +110,74 @@ impl Handler {
         Self::custom(output)
     }
 
+    /// Like [`Self::new`], for a closure whose answer, if it has one, goes to the job's
+    /// [`output`](crate::Job::output).
+    pub fn transform<F>(handle: impl Fn(Record) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<Option<Vec<u8>>, Failure>> + Send + 'static,
+    {
+        let handle = Arc::new(handle);
+        Self::serving(move |_| transform::Transform(handle.clone()))
+    }
+
+    /// Runs a program for each call, with the record on its standard input. It exits with 0 for
+    /// done, 65 to reject, 69 for unavailable, and anything else to retry.
+    pub fn exec(program: Program, encoding: Encoding) -> Self {
+        Self::serving(move |setup| program::Exec::new(setup.job, &program, encoding))
+    }
+
+    /// Keeps children running, which read a line of JSON for each call and answer with one.
+    pub fn pipe(program: Program, settings: PipeSettings) -> Self {
+        Self::serving(move |setup| program::Pipe::new(setup.job, &program, settings))
+    }
+
+    /// Sends a request for each call.
+    pub fn http(output: HttpOutput) -> Self {
+        Self::serving(move |setup| http::Http::new(&output, setup))
+    }
+
+    /// Copies records to a topic of the app's cluster, with their keys, headers and times.
+    pub fn kafka(topic: impl Into<String>) -> Self {
+        let name = topic.into();
+        Self {
+            topic: Some(name.clone()),
+            ..Self::built_by(move |setup| {
+                Arc::new(topic::Topic(TopicWriter::new(setup.cluster, &name)))
+            })
+        }
+    }
+
+    /// Writes a row for each record, exactly once.
+    #[cfg(feature = "postgres")]
+    pub fn postgres(output: PostgresOutput) -> Self {
+        Self {
+            needs_every_record: !output.upsert_key.is_empty(),
+            ..Self::built_by(move |setup| Arc::new(postgres::Postgres::new(&output, setup)))
+        }
+    }
+
     /// Uses a destination of your own, which may keep state for each partition.
     pub fn custom(destination: impl Destination) -> Self {
-        Self(Arc::new(destination))
+        let destination: Arc<dyn Destination> = Arc::new(destination);
+        Self::built_by(move |_| destination.clone())
+    }
+
+    fn built_by(
+        build: impl Fn(&Setup<'_>) -> Arc<dyn Destination> + Send + Sync + 'static,
+    ) -> Self {
+        Self { build: Arc::new(build), answers: false, topic: None, needs_every_record: false }
+    }
+
+    fn serving<S: Service>(make: impl Fn(&Setup<'_>) -> S + Send + Sync + 'static) -> Self {
+        Self {
+            answers: true,
+            ..Self::built_by(move |setup| service::destination(make(setup), setup))
+        }
+    }
+
+    /// Each job gets children and connections of its own.
+    pub(crate) fn destination(&self, setup: &Setup<'_>) -> Arc<dyn Destination> {
+        (self.build)(setup)
     }
 }
 
@@ -91,6 +192,18 @@ type Reader = fn(&mut Table<'_>) -> Option<Handler>;
 const TYPES: &[(&str, Reader)] = &[
     ("stdout", |table| Some(Handler::stdout(table.get("encoding").unwrap_or_default()))),
     ("file", |table| FileOutput::read(table).map(Handler::file)),
+    ("exec", |table| {
+        let encoding = table.get("encoding").unwrap_or_default();
+        Some(Handler::exec(Program::read(table)?, encoding))
+    }),
+    ("pipe", |table| {
+        let settings = PipeSettings::read(table);
+        Some(Handler::pipe(Program::read(table)?, settings))
+    }),
+    ("http", |table| HttpOutput::read(table).map(Handler::http)),
+    ("kafka", |table| read_topic(&table.required("topic", "\"copies\"")?).map(Handler::kafka)),
+    #[cfg(feature = "postgres")]
+    ("postgres", |table| PostgresOutput::read(table).map(Handler::postgres)),
 ];
 
 impl Setting for Handler {

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use rdkafka::metadata::Metadata;
 use rdkafka::producer::{Producer, ThreadedProducer};
-use tokio::sync::oneshot;
 
 use super::context::{Context, Shared, code_of};
 use super::properties::Role;
@@ -56,10 +55,21 @@ impl Cluster {
         {
             return Ok(client.clone());
         }
-        let config =
+        Ok(slot.insert(self.create(role, &[])?).clone())
+    }
+
+    /// `fixed` overrides all other properties.
+    fn create(&self, role: Role, fixed: &[(&str, &str)]) -> Result<Client, Problem> {
+        let mut config =
             self.shared.settings.client_config(role, &format!("kollector.{}", self.app), &[]);
+        fixed.iter().for_each(|(name, value)| _ = config.set(*name, *value));
         let client = config.create_with_context(Context::new(&self.shared, Arc::new(drop)));
-        Ok(slot.insert(Arc::new(client.map_err(|error| self.shared.not_created(&error))?)).clone())
+        client.map(Arc::new).map_err(|error| self.shared.not_created(&error))
+    }
+
+    /// One that is not shared.
+    pub(super) fn new_producer(&self, fixed: &[(&str, &str)]) -> Result<Client, Problem> {
+        self.create(Role::Producer, fixed)
     }
 
     /// Finds out whether librdkafka accepts the settings together, and starts connecting.
@@ -116,13 +126,13 @@ impl Cluster {
 
     /// Resolves once all replicas have the record.
     pub(super) async fn produce(&self, topic: &str, record: &Record) -> Result<(), Problem> {
-        let (producer, (waiter, delivery)) = (self.client(Role::Producer)?, oneshot::channel());
-        let delivered = match native::produce(producer.client(), topic, record, Box::new(waiter)) {
-            Ok(()) => delivery.await.unwrap_or(Err(Code::Fail)),
-            refused => refused,
-        };
-        delivered.map_err(|code| {
-            Problem::passing(format!("cannot write to the topic `{topic}`: {code}"))
-        })
+        let refused =
+            |code| Problem::passing(format!("cannot write to the topic `{topic}`: {code}"));
+        let outlet = native::Outlet::new(self.client(Role::Producer)?, topic).map_err(refused)?;
+        let failed = outlet.send(std::slice::from_ref(record), false).await;
+        failed
+            .map_err(|_| refused(Code::Fail))?
+            .pop()
+            .map_or(Ok(()), |(_, code)| Err(refused(code)))
     }
 }

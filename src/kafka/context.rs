@@ -13,8 +13,8 @@ use rdkafka::error::{KafkaError, KafkaResult};
 use rdkafka::producer::{DeliveryResult, ProducerContext};
 use rdkafka::types::RDKafkaRespErr;
 use rdkafka::{ClientContext, TopicPartitionList};
-use tokio::sync::oneshot;
 
+use super::receipt::Ticket;
 use super::token::Tokens;
 use super::{Code, KafkaSettings};
 use crate::model::Problem;
@@ -169,12 +169,12 @@ impl ConsumerContext for Context {
     }
 }
 
-pub(super) type Delivery = oneshot::Sender<Result<(), Code>>;
-
 impl ProducerContext for Context {
-    type DeliveryOpaque = Box<Delivery>;
+    type DeliveryOpaque = Box<Ticket>;
 
-    fn delivery(&self, result: &DeliveryResult<'_>, waiter: Box<Delivery>) {
-        _ = waiter.send(result.as_ref().map(drop).map_err(|(error, _)| code_of(error.clone())));
+    fn delivery(&self, result: &DeliveryResult<'_>, ticket: Box<Ticket>) {
+        if let Err((error, _)) = result {
+            ticket.fail(code_of(error.clone()));
+        }
     }
 }

@@ -6,8 +6,10 @@ mod context;
 mod dead_letters;
 mod native;
 mod properties;
+mod receipt;
 mod settings;
 mod token;
+mod writer;
 
 use std::time::Duration;
 
@@ -18,6 +20,7 @@ pub(crate) use dead_letters::DeadLetterTopic;
 pub(crate) use native::{Message, Messages};
 pub(crate) use rdkafka::error::RDKafkaErrorCode as Code;
 pub use settings::KafkaSettings;
+pub(crate) use writer::TopicWriter;
 
 use crate::model::Problem;
 

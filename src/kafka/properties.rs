@@ -36,7 +36,7 @@ const fn reserved(name: &'static str, reason: &'static str) -> Fixed {
 }
 
 const COMMITS: &str = "Kollector commits only what is finished";
-const DURABLE: &str = "a dead letter must be stored once, and on all replicas";
+const DURABLE: &str = "what Kollector writes must be stored once, in order, and on all replicas";
 const MEMORY: &str = "the prefetch follows `queue.max_records` and `queue.max_bytes`";
 
 pub(super) const FIXED: &[Fixed] = &[
@@ -71,6 +71,8 @@ pub(super) const FIXED: &[Fixed] = &[
     reserved("bootstrap.servers", "`kafka.brokers` names the brokers"),
     reserved("group.id", "each job has its own `source.group`"),
     reserved("transactional.id", DURABLE),
+    reserved("enable.gapless.guarantee", DURABLE),
+    reserved("batch.size", "batches follow what their topic takes"),
     reserved("queued.min.messages", MEMORY),
     reserved("queued.max.messages.kbytes", MEMORY),
     reserved("test.mock.num.brokers", "nothing would reach Kafka"),

@@ -9,7 +9,7 @@ use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::KafkaError;
 
 use super::properties::{CLASSIC_ONLY, FIXED, Role, canonical, defaults, is_secret};
-use crate::config::{Setting, Value};
+use crate::config::{Secrets, Setting, Value};
 use crate::model::Problem;
 
 /// How to reach Kafka. Its `Debug` form shows no property's value.
@@ -137,9 +137,8 @@ impl KafkaSettings {
 
     /// For text from librdkafka or a broker, which may echo what it was given.
     pub(super) fn redact(&self, text: &str) -> String {
-        let secrets =
-            self.properties.iter().filter(|(name, value)| is_secret(name) && !value.is_empty());
-        secrets.fold(text.to_owned(), |text, (_, secret)| text.replace(secret, "[redacted]"))
+        let secrets = self.properties.iter().filter(|(name, _)| is_secret(name));
+        secrets.map(|(_, value)| value).collect::<Secrets>().redact(text)
     }
 
     /// Unquoted, `a.b = 1` is a nested table in TOML; here it means the property `a.b`.

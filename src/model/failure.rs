@@ -4,6 +4,7 @@ use std::any::Any;
 use std::error::Error;
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use crate::record::BadValue;
 
@@ -42,12 +43,15 @@ pub enum FailureKind {
 pub struct Failure {
     kind: FailureKind,
     message: Arc<str>,
+    wait_millis: u32,
+    pub(crate) is_timeout: bool,
 }
 
 impl Failure {
-    fn new(kind: FailureKind, message: impl fmt::Display) -> Self {
+    pub(crate) fn new(kind: FailureKind, message: impl fmt::Display) -> Self {
         let message = message.to_string();
-        Self { kind, message: message[..message.floor_char_boundary(MAX_MESSAGE_BYTES)].into() }
+        let message = message[..message.floor_char_boundary(MAX_MESSAGE_BYTES)].into();
+        Self { kind, message, wait_millis: 0, is_timeout: false }
     }
 
     /// See [`FailureKind::Retry`].
@@ -63,6 +67,16 @@ impl Failure {
     /// See [`FailureKind::Unavailable`].
     pub fn unavailable(message: impl fmt::Display) -> Self {
         Self::new(FailureKind::Unavailable, message)
+    }
+
+    /// Asks that the next attempt wait at least this long, up to the job's `max_backoff`.
+    #[must_use]
+    pub fn after(self, wait: Duration) -> Self {
+        Self { wait_millis: wait.as_millis().try_into().unwrap_or(u32::MAX), ..self }
+    }
+
+    pub(crate) fn wait(&self) -> Duration {
+        Duration::from_millis(self.wait_millis.into())
     }
 
     pub(crate) fn from_panic(payload: Box<dyn Any + Send>) -> Self {
@@ -84,10 +98,16 @@ impl Failure {
 
 impl<E: Into<Box<dyn Error + Send + Sync>>> From<E> for Failure {
     fn from(error: E) -> Self {
-        let error = error.into();
-        let causes = std::iter::successors(error.source(), |&cause| cause.source());
-        Self::retry(causes.fold(error.to_string(), |text, cause| format!("{text}: {cause}")))
+        Self::retry(with_causes(&*error.into()))
     }
+}
+
+/// An error's message, followed by those of its causes that it does not already hold.
+pub(crate) fn with_causes(error: &dyn Error) -> String {
+    let causes = std::iter::successors(error.source(), |&cause| cause.source());
+    causes.map(ToString::to_string).fold(error.to_string(), |text, cause| {
+        if text.contains(&cause) { text } else { format!("{text}: {cause}") }
+    })
 }
 
 impl From<BadValue> for Failure {

@@ -8,6 +8,7 @@ mod stream;
 
 pub use dead_letter::DeadLetter;
 pub(crate) use dead_letter::DeadLetterSink;
+pub(crate) use failure::with_causes;
 pub use failure::{Failure, FailureKind, Outcome, Problem};
 pub(crate) use names::{NAME_RULE, is_valid_name};
 pub use sink::{Ack, Acks, BoxFuture, Calls, Destination, Limits, Opened, Report, Sink};

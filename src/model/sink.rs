@@ -5,7 +5,7 @@ use std::sync::Arc;
 pub use futures_util::future::BoxFuture;
 
 use super::{Failure, Outcome, Problem, Stream};
-use crate::record::{Offset, Record};
+use crate::record::{Encoding, LineEncoder, Offset, Record};
 
 /// A place that records go to. It only classifies failures: retrying, splitting and dead
 /// letters are the queue's work.
@@ -19,6 +19,16 @@ pub trait Destination: Send + Sync + 'static {
     /// Finds out, leaving nothing behind, whether it could be used.
     fn check(&self) -> BoxFuture<'_, Result<(), Problem>> {
         Box::pin(async { Ok(()) })
+    }
+
+    /// Shows what a call with these records would send, without sending it.
+    fn preview(&self, stream: &Stream, records: &[Record]) -> Result<String, Failure> {
+        Ok(LineEncoder::new(Encoding::Envelope, stream.format).preview(records)?)
+    }
+
+    /// Lets go of what it holds, when its job has ended. It gets two seconds.
+    fn close(&self) -> BoxFuture<'_, ()> {
+        Box::pin(async {})
     }
 }
 
@@ -42,9 +52,16 @@ pub trait Sink: Send + Sync + 'static {
 }
 
 /// What became of a call's records.
+#[non_exhaustive]
 pub enum Report {
     /// One outcome for all. A failed batch is split until the bad records stand alone.
     All(Outcome),
+    /// All are done but these, each named by its index, in rising order. Records that must
+    /// follow one of them are repeated after it.
+    Except(Vec<(usize, Failure)>),
+    /// The handler's own part is over, so the call no longer counts in [`Limits::max_calls`].
+    /// This future passes its results on, and has 20 seconds of its own.
+    Delivering(BoxFuture<'static, Report>),
     /// The first `done` are done, and the next failed if there is a `failure`. The rest were
     /// not started.
     Stopped {
@@ -61,6 +78,12 @@ pub enum Report {
         /// Of the record at index `done`.
         outcome: BoxFuture<'static, Outcome>,
     },
+}
+
+impl From<Failure> for Report {
+    fn from(failure: Failure) -> Self {
+        Self::All(Err(failure))
+    }
 }
 
 /// How many records a call gets.
@@ -90,12 +113,35 @@ pub struct Limits {
     /// A successful call means only *written*; the sink reports through its [`Acks`] later.
     /// Such a sink must be sequential, and must skip offsets that it has already written.
     pub late_durability: bool,
+    /// With key order, a call holds each key once: for a sink that may fail any record of a call,
+    /// and still handle later ones.
+    pub distinct_keys: bool,
+    /// Too many calls at once may only make answers slow, so the job looks for the number at
+    /// which that begins.
+    pub may_queue: bool,
+    /// A failure that asks for a retry may really be an outage, and is taken as one while
+    /// several records in a row have failed.
+    pub hides_outages: bool,
+    /// A timeout says more about the destination than about the records, and spends no attempt.
+    pub timeout_is_outage: bool,
+    /// Follows the message of a timeout.
+    pub timeout_hint: &'static str,
 }
 
 impl Limits {
     /// No limit but the size of a call.
     pub fn new(calls: Calls) -> Self {
-        Self { calls, max_calls: usize::MAX, sequential: false, late_durability: false }
+        Self {
+            calls,
+            max_calls: usize::MAX,
+            sequential: false,
+            late_durability: false,
+            distinct_keys: false,
+            may_queue: false,
+            hides_outages: false,
+            timeout_is_outage: false,
+            timeout_hint: "",
+        }
     }
 }
 

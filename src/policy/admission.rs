@@ -3,6 +3,8 @@
 use std::time::{Duration, Instant};
 
 use super::Retry;
+use super::pushback::Pushback;
+use super::queueing::Queueing;
 use crate::model::Failure;
 
 /// What a job may start now.
@@ -27,11 +29,30 @@ struct Outage {
 pub(crate) struct Admission {
     backoff: Retry,
     outage: Option<Outage>,
+    pushback: Pushback,
+    queueing: Option<Queueing>,
 }
 
 impl Admission {
-    pub fn new(retry: &Retry) -> Self {
-        Self { backoff: retry.for_outages(), outage: None }
+    pub fn new(retry: &Retry, may_queue: bool) -> Self {
+        let (pushback, queueing) = (Pushback::new(), may_queue.then(Queueing::new));
+        Self { backoff: retry.for_outages(), outage: None, pushback, queueing }
+    }
+
+    /// The most calls at once that the destination seems to take.
+    #[inline]
+    pub fn limit(&self) -> usize {
+        self.pushback.limit().min(self.queueing.as_ref().map_or(usize::MAX, Queueing::limit))
+    }
+
+    /// A probe may pass the limit, or calls that hang would keep it from being sent.
+    #[inline]
+    pub fn admits(&self, running: usize, now: Instant) -> bool {
+        match self.verdict(now) {
+            Verdict::Open => running < self.limit(),
+            Verdict::Probe(_) => true,
+            Verdict::Outage { .. } => false,
+        }
     }
 
     #[inline]
@@ -43,32 +64,53 @@ impl Admission {
         }
     }
 
-    /// Returns when to ask again. Calls that were in flight together count as one failure.
+    /// Returns when to ask again, which is not before `asked` has passed. Calls that were in
+    /// flight together count as one failure.
     pub fn unavailable(
         &mut self,
         cause: &Failure,
+        asked: Duration,
         now: Instant,
         random: &mut fastrand::Rng,
     ) -> Instant {
+        self.pushback.refused();
         let (probes, next_probe) = match &self.outage {
             Some(outage) => (outage.probes, outage.next_probe),
             None => (0, now + self.backoff.delay(1, random)),
         };
+        let next_probe = next_probe.max(now + asked);
         self.outage = Some(Outage { cause: cause.clone(), probes, next_probe });
         next_probe
     }
 
-    /// Notes that a call starts. In an outage, returns when the next may.
-    pub fn call_started(&mut self, now: Instant, random: &mut fastrand::Rng) -> Option<Instant> {
+    /// Notes that a call starts, as one of `running`. In an outage, returns when the next may.
+    pub fn call_started(
+        &mut self,
+        running: usize,
+        now: Instant,
+        random: &mut fastrand::Rng,
+    ) -> Option<Instant> {
+        self.pushback.call_started(running);
+        self.queueing.iter_mut().for_each(|queueing| queueing.call_started(running));
         let outage = self.outage.as_mut()?;
         outage.probes = outage.probes.saturating_add(1);
         outage.next_probe = now + self.backoff.delay(outage.probes.saturating_add(1), random);
         Some(outage.next_probe)
     }
 
-    /// Ends an outage. Returns whether there was one.
-    pub fn succeeded(&mut self) -> bool {
-        self.outage.take().is_some()
+    /// Ends an outage. Returns whether there was one that lasted until a probe.
+    pub fn succeeded(&mut self, started: Instant, now: Instant) -> bool {
+        let was_down = self.outage.take().is_some_and(|outage| outage.probes > 0);
+        if was_down {
+            self.pushback.restart();
+        }
+        self.pushback.succeeded();
+        self.queueing.iter_mut().for_each(|queueing| queueing.call_ended(started, true, now));
+        was_down
+    }
+
+    pub fn timed_out(&mut self, started: Instant, now: Instant) {
+        self.queueing.iter_mut().for_each(|queueing| queueing.call_ended(started, false, now));
     }
 }
 
@@ -102,38 +144,4 @@ impl DeadLetterTokens {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn an_outage_allows_one_probe_at_a_time_until_a_success() {
-        let (now, mut random) = (Instant::now(), fastrand::Rng::with_seed(1));
-        let (mut admission, cause) =
-            (Admission::new(&Retry::default()), Failure::unavailable("down"));
-        let until = admission.unavailable(&cause, now, &mut random);
-        assert_eq!(admission.unavailable(&cause, now, &mut random), until);
-        assert_eq!(admission.verdict(now), Verdict::Outage { cause: &cause, until });
-        assert_eq!(admission.verdict(until), Verdict::Probe(&cause));
-
-        let next = admission.call_started(until, &mut random).unwrap();
-        assert!(next - until > until - now);
-        assert_eq!(admission.verdict(until), Verdict::Outage { cause: &cause, until: next });
-        assert!(admission.succeeded());
-        assert_eq!(admission.verdict(until), Verdict::Open);
-    }
-
-    #[test]
-    fn tokens_come_back_with_successes_and_minutes_up_to_the_limit() {
-        let start = Instant::now();
-        let mut tokens = DeadLetterTokens::new(2, start);
-        let available = |tokens: &mut DeadLetterTokens, seconds| {
-            (0..).take_while(|_| tokens.take(start + Duration::from_secs(seconds))).count()
-        };
-        assert_eq!(available(&mut tokens, 0), 2);
-        assert_eq!(available(&mut tokens, 59), 0);
-        assert_eq!(available(&mut tokens, 61), 1);
-        tokens.give(50);
-        assert_eq!(available(&mut tokens, 62), 2);
-        assert_eq!(available(&mut DeadLetterTokens::new(0, start), 600), 0);
-    }
-}
+mod tests;

@@ -1,12 +1,16 @@
 //! A job's rules: order, batches, retries, and what may start now.
 
 mod admission;
+mod pushback;
+mod queueing;
 mod retry;
+mod suspicion;
 
 use std::time::Duration;
 
 pub(crate) use admission::{Admission, DeadLetterTokens, Verdict};
 pub use retry::Retry;
+pub(crate) use suspicion::Suspicion;
 
 use crate::config::{Bytes, Setting, Table, Value};
 
@@ -69,8 +73,8 @@ pub struct Policy {
     pub timeout: Duration,
     /// What follows a failed attempt.
     pub retry: Retry,
-    /// The most dead letters in a row.
-    pub dead_letter_limit: u32,
+    /// The most dead letters in a row, if not the usual 100, or 0 for upserts.
+    pub dead_letter_limit: Option<u32>,
 }
 
 impl Default for Policy {
@@ -81,7 +85,7 @@ impl Default for Policy {
             batch: None,
             timeout: Duration::from_secs(20),
             retry: Retry::default(),
-            dead_letter_limit: 100,
+            dead_letter_limit: None,
         }
     }
 }

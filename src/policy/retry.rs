@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use crate::config::{Setting, Value};
+use crate::model::Failure;
 
 /// What follows a failed attempt.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -11,7 +12,7 @@ pub struct Retry {
     pub attempts: u32,
     /// The wait after the first failure. It doubles with each further one.
     pub backoff: Duration,
-    /// The longest wait.
+    /// The longest wait, also when a destination asks for more.
     pub max_backoff: Duration,
 }
 
@@ -30,6 +31,11 @@ impl Retry {
     pub(crate) fn delay(&self, failures: u32, random: &mut fastrand::Rng) -> Duration {
         let doubled = self.backoff.saturating_mul(2u32.saturating_pow(failures.saturating_sub(1)));
         doubled.min(self.max_backoff).mul_f64(1.0 - random.f64() / 4.0)
+    }
+
+    /// The wait that a failure asks for, as far as it is granted.
+    pub(crate) fn asked_by(&self, failure: &Failure) -> Duration {
+        failure.wait().min(self.max_backoff)
     }
 
     /// The backoff for what spends no attempts. Its ceiling is low, so that an outage's end is

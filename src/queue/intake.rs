@@ -8,10 +8,10 @@ use futures_util::FutureExt;
 
 use super::job::JobQueue;
 use super::stream::StreamQueue;
-use super::work::{JobInfo, Target};
+use super::work::{JobInfo, Target, timed_out};
 use super::{Amount, JobStatus, Journal, Key, Phase, Queue};
 use crate::ledger::Checkpoint;
-use crate::model::{Ack, Acks, DeadLetterSink, Destination, Failure, Problem, Stream};
+use crate::model::{Ack, Acks, DeadLetterSink, Destination, Failure, FailureKind, Problem, Stream};
 use crate::policy::Policy;
 use crate::record::{Offset, Record};
 
@@ -50,10 +50,12 @@ impl Intake {
         dead_letters: DeadLetterSink,
     ) -> Self {
         let limits = destination.as_ref().map(|destination| destination.limits());
+        let is_outage = limits.is_some_and(|it| it.timeout_is_outage || it.late_durability);
+        let kind = if is_outage { FailureKind::Unavailable } else { FailureKind::Retry };
         let info = Arc::new(JobInfo {
             key: queue.next_key(),
             timeout: policy.timeout,
-            timeout_is_outage: limits.is_some_and(|limits| limits.late_durability),
+            timed_out: timed_out(policy.timeout, kind, limits.map_or("", |it| it.timeout_hint)),
             dead_letters,
             journal: Journal::new(id),
         });

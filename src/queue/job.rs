@@ -14,7 +14,7 @@ use super::work::{JobInfo, Key, Target, Work};
 use super::{JobStatus, Signal};
 use crate::ledger::Checkpoint;
 use crate::model::{Calls, Failure, Limits, Problem};
-use crate::policy::{Admission, DeadLetterTokens, Order, Policy, Verdict};
+use crate::policy::{Admission, DeadLetterTokens, Order, Policy, Suspicion, Verdict};
 use crate::record::{Offset, Record};
 
 mod endings;
@@ -42,6 +42,8 @@ pub(super) struct JobQueue {
     pub held: Amount,
     /// Calls and dead letters under way.
     pub running: usize,
+    /// Those of them that no longer take up their handler.
+    delivering: usize,
     pub listener: Listener,
     pub backlog: Option<u64>,
     policy: Policy,
@@ -49,6 +51,7 @@ pub(super) struct JobQueue {
     served_by: Taker,
     sizing: Sizing,
     admission: Admission,
+    suspicion: Suspicion,
     tokens: DeadLetterTokens,
     random: fastrand::Rng,
     streams: HashMap<Key, StreamQueue>,
@@ -85,15 +88,18 @@ impl JobQueue {
         let mut limits =
             limits.unwrap_or(Limits::new(Calls::Batch { max_records: 1, max_bytes: usize::MAX }));
         limits.max_calls = limits.max_calls.min(policy.max_workers.unwrap_or(usize::MAX));
+        limits.distinct_keys &= policy.order == Order::Key && !limits.sequential;
         Self {
             info,
             held: Amount::default(),
             running: 0,
+            delivering: 0,
             listener: Box::new(drop),
             backlog: None,
             sizing: Sizing::new(limits.calls, policy.batch),
-            admission: Admission::new(&policy.retry),
-            tokens: DeadLetterTokens::new(policy.dead_letter_limit, now),
+            admission: Admission::new(&policy.retry, limits.may_queue),
+            suspicion: Suspicion::default(),
+            tokens: DeadLetterTokens::new(policy.dead_letter_limit.unwrap_or(0), now),
             random: fastrand::Rng::with_seed(seed),
             policy,
             limits,
@@ -209,8 +215,16 @@ impl JobQueue {
     fn may_call(&self, taker: Taker, now: Instant) -> bool {
         taker == self.served_by
             && !self.runnable.is_empty()
-            && self.running < self.limits.max_calls
-            && !matches!(self.admission.verdict(now), Verdict::Outage { .. })
+            && self.calls() < self.limits.max_calls
+            && self.admission.admits(self.calls(), now)
+    }
+
+    fn calls(&self) -> usize {
+        self.running - self.delivering
+    }
+
+    pub fn start_delivering(&mut self, work: &mut Work) {
+        self.delivering += usize::from(!std::mem::replace(&mut work.is_delivering, true));
     }
 
     /// After `None`, `has_work` is false.
@@ -226,7 +240,14 @@ impl JobQueue {
         };
         self.running += 1;
         let target = self.streams[&claim].target.clone();
-        let work = Work { id: self.last_call, target, records, started: now, dying_of };
+        let work = Work {
+            id: self.last_call,
+            target,
+            records,
+            started: now,
+            dying_of,
+            is_delivering: false,
+        };
         if taker == Taker::Caller {
             self.leases.insert(work.id, work.clone());
         }
@@ -236,6 +257,8 @@ impl JobQueue {
     fn start_call(&mut self, taker: Taker, records: &mut Vec<Record>, now: Instant) -> Option<Key> {
         let is_probe = self.admission.verdict(now) != Verdict::Open;
         let Amount { records: max_records, bytes: max_bytes } = self.sizing.size;
+        // One bad record in each batch must not keep a suspicion alive.
+        let max_records = if self.suspicion.blames_destination() { 1 } else { max_records };
         while self.may_call(taker, now) {
             let claim = self.runnable.pop_front()?;
             let stream = self.streams.get_mut(&claim).expect("listed streams exist");
@@ -249,6 +272,7 @@ impl JobQueue {
                     max_records,
                     max_bytes,
                     bytes: 0,
+                    distinct_keys: self.limits.distinct_keys,
                     pin_allowance: self.pin_allowance,
                     records,
                 },
@@ -258,7 +282,11 @@ impl JobQueue {
                 continue;
             }
             stream.in_flight += 1;
-            self.probe_at = self.admission.call_started(now, &mut self.random);
+            self.probe_at = self.admission.call_started(
+                self.running - self.delivering + 1,
+                now,
+                &mut self.random,
+            );
             self.linger(claim, now);
             self.review(claim);
             return Some(claim);
@@ -324,6 +352,7 @@ impl JobQueue {
             queued_records: self.held.records,
             queued_bytes: self.held.bytes,
             running: self.running,
+            learned_limit: Some(self.admission.limit()).filter(|limit| *limit < usize::MAX),
             backlog: self.backlog.map(|unread| unread + self.held.records as u64),
             reasons,
             needs_operator: self.lasting_hold(now).is_some(),

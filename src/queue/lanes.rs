@@ -28,6 +28,11 @@ impl Lane {
     fn new(call: CallId) -> Self {
         Self { out: 0, call, parked: Line::default() }
     }
+
+    #[inline]
+    fn is_closed_to(&self, call: &Filling<'_>) -> bool {
+        self.call != call.id || !self.parked.is_empty() || (call.distinct_keys && self.out > 0)
+    }
 }
 
 /// A call being filled.
@@ -36,6 +41,8 @@ pub(super) struct Filling<'a> {
     pub max_records: usize,
     pub max_bytes: usize,
     pub bytes: usize,
+    /// Whether it may hold each key only once.
+    pub distinct_keys: bool,
     /// How many bytes of fetches the stream's parked records may keep alive.
     pub pin_allowance: usize,
     pub records: &'a mut Vec<Record>,
@@ -79,7 +86,7 @@ impl Lanes {
     }
 
     #[inline]
-    fn lane_of(&self, record: &Record) -> Option<u64> {
+    pub fn lane_of(&self, record: &Record) -> Option<u64> {
         match self.order {
             Order::Key => record.has_key().then_some(record.key_hash),
             Order::Partition => Some(0),
@@ -115,6 +122,9 @@ impl Lanes {
             call.add(head);
             let Some(lane) = lane.and_then(|lane| self.lanes.get_mut(&lane)) else { continue };
             lane.call = call.id;
+            if call.distinct_keys {
+                continue;
+            }
             while let Some(next) = self.parking.pop_if(&mut lane.parked, |next| call.accepts(next))
             {
                 call.add(next);
@@ -132,7 +142,7 @@ impl Lanes {
         while let Some(next) = self.fresh.front().filter(|next| call.accepts(next)) {
             let lane =
                 self.lane_of(next).map(|lane| self.lanes.entry(lane).or_insert(Lane::new(call.id)));
-            let taken = lane.as_ref().is_some_and(|l| l.call != call.id || !l.parked.is_empty());
+            let taken = lane.as_ref().is_some_and(|lane| lane.is_closed_to(call));
             let mut record = self.fresh.pop_front().expect("it was just seen");
             let span = ledger.prepare(&mut record, self.fresh.front().map(Record::offset));
             self.parking.pass(record.size(), call.pin_allowance);
@@ -153,7 +163,7 @@ impl Lanes {
 
     /// With one lane, nothing needs to be looked up or parked for each record.
     fn take_slice(&mut self, call: &mut Filling<'_>, ledger: &mut Ledger) {
-        if self.lanes.get(&0).is_some_and(|lane| lane.call != call.id || !lane.parked.is_empty()) {
+        if self.lanes.get(&0).is_some_and(|lane| lane.is_closed_to(call)) {
             return;
         }
         let (before, mut started) = (call.records.len(), 0..0);

@@ -94,8 +94,8 @@ impl Queue {
             let job = state.jobs.get_mut(&work.target.job.key)?;
             (!by_caller || job.end_lease(work.id)).then(|| job.settle(&mut work, &ending, now))
         });
-        let Some(incident) = settled else { return false };
-        if let Some(incident) = incident {
+        let Some(incidents) = settled else { return false };
+        for incident in incidents {
             work.target.job.journal.report(incident, now());
         }
         true

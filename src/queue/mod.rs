@@ -31,7 +31,7 @@ use state::State;
 pub use status::JobStatus;
 pub(crate) use stream::Phase;
 use tokio::sync::Notify;
-pub(crate) use work::{Ending, Key, Work};
+pub(crate) use work::{Ending, Key, Work, timed_out};
 
 /// Tokio's clock, which tests can pause.
 pub(crate) fn now() -> Instant {
@@ -119,9 +119,10 @@ impl Queue {
         self.change(|state, now| {
             state.busy -= ended.len();
             for (work, ending) in ended {
-                let job = state.jobs.get_mut(&work.target.job.key);
-                let incident = job.and_then(|job| job.settle(work, ending, now));
-                incidents.extend(incident.map(|incident| (work.target.job.clone(), incident)));
+                let Some(job) = state.jobs.get_mut(&work.target.job.key) else { continue };
+                for incident in job.settle(work, ending, now) {
+                    incidents.push((work.target.job.clone(), incident));
+                }
             }
             let mut records = 0;
             while let Some(work) =
@@ -137,9 +138,18 @@ impl Queue {
     /// Finishes the first `done` of a run, keeps the next, and puts the rest back.
     pub fn narrow(&self, work: &mut Work, done: usize) {
         let key = work.target.job.key;
-        if self.change(|state, _| Some(state.jobs.get_mut(&key)?.narrow(work, done))).is_none() {
+        if self
+            .change(|state, now| Some(state.jobs.get_mut(&key)?.narrow(work, done, now)))
+            .is_none()
+        {
             work.records.truncate(1);
         }
+    }
+
+    /// Lets another call have this one's place at the handler.
+    pub fn start_delivering(&self, work: &mut Work) {
+        let key = work.target.job.key;
+        self.change(|state, _| state.jobs.get_mut(&key).map(|job| job.start_delivering(work)));
     }
 
     pub async fn work_may_be_ready(&self) {

@@ -14,6 +14,8 @@ pub struct JobStatus {
     pub queued_bytes: usize,
     /// Calls and leases under way.
     pub running: usize,
+    /// The most calls at once that the destination seems to take, while it holds the job back.
+    pub learned_limit: Option<usize>,
     /// Records handled.
     pub done: u64,
     /// Calls that failed.

@@ -5,11 +5,20 @@ use std::time::{Duration, Instant};
 
 use super::Journal;
 use super::lanes::CallId;
-use crate::model::{DeadLetterSink, Failure, Outcome, Sink};
+use crate::model::{DeadLetterSink, Failure, FailureKind, Outcome, Sink};
 use crate::record::{Format, Record};
 
 /// Longer than the producer's own limit, so that a write is not given up on and then lands.
 const DEAD_LETTER_TIMEOUT: Duration = Duration::from_secs(30);
+
+pub(crate) fn timed_out(timeout: Duration, kind: FailureKind, hint: &str) -> Failure {
+    let mut failure = Failure::new(
+        kind,
+        format_args!("there was no answer within the timeout of {timeout:?}{hint}"),
+    );
+    failure.is_timeout = true;
+    failure
+}
 
 /// Names a job or a claim. None is ever used twice.
 pub(crate) type Key = u64;
@@ -18,8 +27,8 @@ pub(crate) type Key = u64;
 pub(crate) struct JobInfo {
     pub(super) key: Key,
     pub timeout: Duration,
-    /// Whether a timeout says more about the destination than about the records.
-    pub timeout_is_outage: bool,
+    /// What a call that passes the timeout fails with.
+    pub timed_out: Failure,
     pub dead_letters: DeadLetterSink,
     pub journal: Journal,
 }
@@ -42,6 +51,8 @@ pub(crate) struct Work {
     pub started: Instant,
     /// If set, the one record is to be written to dead letters, for this reason.
     pub dying_of: Option<Failure>,
+    /// Whether it has stopped counting as one of its handler's calls.
+    pub(super) is_delivering: bool,
 }
 
 impl Work {
@@ -54,11 +65,9 @@ impl Work {
     }
 
     pub fn timed_out(&self) -> Failure {
-        let message = format!("there was no answer within the timeout of {:?}", self.timeout());
-        if self.target.job.timeout_is_outage {
-            Failure::unavailable(message)
-        } else {
-            Failure::retry(message)
+        match self.dying_of {
+            Some(_) => timed_out(DEAD_LETTER_TIMEOUT, FailureKind::Retry, ""),
+            None => self.target.job.timed_out.clone(),
         }
     }
 
@@ -79,18 +88,24 @@ pub(crate) struct Ending {
     pub(super) done: usize,
     pub(super) failed: usize,
     pub(super) failure: Option<Failure>,
+    /// Those among the first `done` that failed after all, by rising index.
+    pub(super) exceptions: Vec<(usize, Failure)>,
 }
 
 impl Ending {
     pub fn all(count: usize, outcome: Outcome) -> Self {
         match outcome {
             Ok(()) => Self::stopped(count, None),
-            Err(failure) => Self { done: 0, failed: count, failure: Some(failure) },
+            Err(failure) => Self { failed: count, ..Self::stopped(0, Some(failure)) },
         }
     }
 
     pub fn stopped(done: usize, failure: Option<Failure>) -> Self {
-        Self { done, failed: failure.is_some().into(), failure }
+        Self { done, failed: failure.is_some().into(), failure, exceptions: Vec::new() }
+    }
+
+    pub fn except(count: usize, exceptions: Vec<(usize, Failure)>) -> Self {
+        Self { exceptions, ..Self::stopped(count, None) }
     }
 }
 
@@ -106,6 +121,8 @@ pub(super) enum Fate {
     Split,
     Retried,
     Outage,
+    /// So many records fail that the destination is taken to be at fault.
+    Suspected,
     Dead,
     /// Should go to dead letters, but the limit is reached.
     Held,
@@ -119,6 +136,9 @@ impl Fate {
             Self::Split => "a batch failed, and will be tried in halves",
             Self::Retried => "an attempt failed, and will be retried",
             Self::Outage => "the destination is unavailable",
+            Self::Suspected => {
+                "record after record fails, so no attempts are spent until one succeeds"
+            }
             Self::Dead => "a record goes to dead letters",
             Self::Held => {
                 "`dead_letter.limit` is reached, so failed records are held and retried; mend the cause, or raise it"

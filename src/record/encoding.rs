@@ -31,13 +31,25 @@ impl Setting for Encoding {
 pub(crate) struct LineEncoder {
     encoding: Encoding,
     format: Format,
+    shows_attempt: bool,
     /// The last second shown, and its text: neighbouring records mostly share it.
     second: (i64, Option<String>),
 }
 
 impl LineEncoder {
     pub fn new(encoding: Encoding, format: Format) -> Self {
-        Self { encoding, format, second: (-1, None) }
+        Self { encoding, format, shows_attempt: false, second: (-1, None) }
+    }
+
+    /// Writes envelopes that also say which attempt this is.
+    pub fn for_calls(format: Format) -> Self {
+        Self { shows_attempt: true, ..Self::new(Encoding::Envelope, format) }
+    }
+
+    pub fn preview(mut self, records: &[Record]) -> Result<String, BadValue> {
+        let mut lines = Vec::new();
+        records.iter().try_for_each(|record| self.append(record, &mut lines))?;
+        Ok(String::from_utf8_lossy(lines.trim_ascii_end()).into_owned())
     }
 
     /// Appends the record and a line feed, or nothing if it is refused. With [`Format::Json`]
@@ -62,7 +74,7 @@ impl LineEncoder {
         Ok(())
     }
 
-    fn append_envelope(&mut self, record: &Record, out: &mut Vec<u8>) {
+    pub fn append_envelope(&mut self, record: &Record, out: &mut Vec<u8>) {
         let (mut partition, mut offset) = (itoa::Buffer::new(), itoa::Buffer::new());
         let (partition, offset) =
             (partition.format(record.partition()), offset.format(record.offset));
@@ -97,7 +109,12 @@ impl LineEncoder {
             append_field(b",\"value", header.value, out);
             out.push(b'}');
         }
-        out.extend_from_slice(b"]}");
+        out.push(b']');
+        if self.shows_attempt {
+            out.extend_from_slice(b",\"attempt\":");
+            out.extend_from_slice(itoa::Buffer::new().format(record.attempt()).as_bytes());
+        }
+        out.push(b'}');
     }
 
     fn append_time(&mut self, millis: Option<i64>, out: &mut Vec<u8>) {
@@ -114,6 +131,23 @@ impl LineEncoder {
         out.extend_from_slice(text.as_bytes());
         out.extend_from_slice(&[digit(100), digit(10), digit(1), b'Z', b'"']);
     }
+}
+
+/// Appends a value as it is if it is JSON, and else as a string.
+pub(crate) fn append_as_json(
+    value: Option<&[u8]>,
+    format: Format,
+    out: &mut Vec<u8>,
+) -> Result<(), BadValue> {
+    let value = value.unwrap_or(b"null");
+    if format == Format::Json || check_json(value).is_ok() {
+        append_compact(value, out);
+    } else {
+        let why = "the value is not text; `encoding = \"envelope\"` can keep it";
+        let text = simdutf8::basic::from_utf8(value).map_err(|_| BadValue(why.into()))?;
+        json_escape_simd::escape_into(text, out);
+    }
+    Ok(())
 }
 
 /// Completes a field whose name is still open: as text, as null, or as `…_base64`.

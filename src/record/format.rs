@@ -27,7 +27,7 @@ impl Format {
     }
 }
 
-pub(super) fn check_json(bytes: &[u8]) -> Result<(), BadValue> {
+pub(crate) fn check_json(bytes: &[u8]) -> Result<(), BadValue> {
     let text = simdutf8::basic::from_utf8(bytes).map_err(BadValue::not_json)?;
     // Skipping a value does not recurse, so no nesting can overflow the stack.
     serde_json::from_str::<serde::de::IgnoredAny>(text).map(drop).map_err(BadValue::not_json)

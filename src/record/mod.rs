@@ -12,8 +12,9 @@ use std::sync::Arc;
 use chunk::{Chunk, Layout};
 pub(crate) use chunk::{ChunkBuilder, Parts};
 pub use encoding::Encoding;
-pub(crate) use encoding::LineEncoder;
+pub(crate) use encoding::{LineEncoder, append_as_json};
 pub use format::Format;
+pub(crate) use format::check_json;
 pub use headers::Header;
 use headers::Headers;
 
@@ -65,11 +66,13 @@ pub(crate) struct Trail {
     pub batch_limit: u16,
     /// How often it has met an unavailable destination.
     pub outages: u8,
+    /// Whether it has failed alone under this claim.
+    pub has_failed: bool,
 }
 
 impl Default for Trail {
     fn default() -> Self {
-        Self { failures: 0, span: 1, batch_limit: u16::MAX, outages: 0 }
+        Self { failures: 0, span: 1, batch_limit: u16::MAX, outages: 0, has_failed: false }
     }
 }
 
@@ -111,6 +114,12 @@ impl Record {
     pub(crate) fn with_headers<'a>(&self, headers: impl Iterator<Item = Header<'a>>) -> Self {
         let copy = ChunkBuilder::single(self.chunk.origin.clone(), self.parts(), headers);
         Self { trail: self.trail, ..copy }
+    }
+
+    /// A copy, in a buffer of its own, with another value.
+    pub(crate) fn with_value(&self, value: Option<&[u8]>) -> Self {
+        let parts = Parts { value, ..self.parts() };
+        ChunkBuilder::single(self.chunk.origin.clone(), parts, self.headers())
     }
 
     /// `topic/partition/offset`.

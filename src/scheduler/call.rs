@@ -4,9 +4,14 @@ use std::future::poll_fn;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::pin;
 use std::task::Poll;
+use std::time::Duration;
 
-use crate::model::{DeadLetter, Failure, Report};
-use crate::queue::{Ending, Queue, Work, now};
+use futures_util::FutureExt;
+
+use crate::model::{BoxFuture, DeadLetter, Failure, FailureKind, Report};
+use crate::queue::{Ending, Queue, Work, now, timed_out};
+
+const DELIVERY_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// It sets no timer: whoever polls it must do so again at the work's deadline.
 pub(super) async fn perform(queue: &Queue, mut work: Work) -> (Work, Ending) {
@@ -23,26 +28,49 @@ async fn call(queue: &Queue, work: &mut Work) -> Ending {
         Err(ending) => return ending,
     };
     let sink = work.target.sink.as_ref().expect("workers take calls only for jobs with handlers");
-    let report = within(work, async { sink.call(&work.records[..len]).await }).await;
-    match report {
-        Err(failure) => Ending::all(len, Err(failure)),
-        Ok(Report::All(outcome)) => Ending::all(len, outcome),
-        Ok(Report::Stopped { done, failure })
-            if done.saturating_add(failure.is_some().into()) <= len =>
-        {
-            Ending::stopped(done, failure)
-        }
-        Ok(Report::Waiting { done, outcome }) if done < len => {
-            if work.records.len() > 1 {
-                queue.narrow(work, done);
+    let mut report = within(work, async { sink.call(&work.records[..len]).await }).await;
+    loop {
+        return match report {
+            Err(failure) => Ending::all(len, Err(failure)),
+            Ok(Report::All(outcome)) => Ending::all(len, outcome),
+            Ok(Report::Stopped { done, failure })
+                if done.saturating_add(failure.is_some().into()) <= len =>
+            {
+                Ending::stopped(done, failure)
             }
-            let outcome = within(work, outcome).await;
-            Ending::all(1, outcome.flatten())
-        }
-        Ok(_) => {
-            Ending::all(len, Err(Failure::retry("the sink reported more records than it got")))
-        }
+            Ok(Report::Except(failed)) if are_indices_below(len, &failed) => {
+                Ending::except(len, failed)
+            }
+            Ok(Report::Waiting { done, outcome }) if done < len => {
+                if work.records.len() > 1 {
+                    queue.narrow(work, done);
+                }
+                let outcome = within(work, outcome).await;
+                Ending::all(1, outcome.flatten())
+            }
+            Ok(Report::Delivering(rest)) => {
+                queue.start_delivering(work);
+                // Boxed, so that other calls do not carry its timer around.
+                report = Box::pin(deliver(rest)).await;
+                continue;
+            }
+            Ok(_) => Ending::all(
+                len,
+                Err(Failure::retry("the sink reported records that it did not get")),
+            ),
+        };
     }
+}
+
+fn are_indices_below(len: usize, failed: &[(usize, Failure)]) -> bool {
+    failed.is_sorted_by(|a, b| a.0 < b.0) && failed.last().is_none_or(|(index, _)| *index < len)
+}
+
+async fn deliver(rest: BoxFuture<'static, Report>) -> Result<Report, Failure> {
+    let ended = tokio::time::timeout(DELIVERY_TIMEOUT, AssertUnwindSafe(rest).catch_unwind()).await;
+    let late =
+        |_| timed_out(DELIVERY_TIMEOUT, FailureKind::Unavailable, ", for the job's `output`");
+    ended.map_err(late)?.map_err(Failure::from_panic)
 }
 
 async fn bury(work: &Work, failure: Failure) -> Ending {

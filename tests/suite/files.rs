@@ -9,8 +9,6 @@ use rustix::process::Signal;
 use crate::manager::keyed;
 use crate::support::*;
 
-const QUICK_GROUP: &str = "properties = { 'session.timeout.ms' = 2000, 'heartbeat.interval.ms' = 200, 'fetch.wait.max.ms' = 50 }";
-
 fn archiving(topic: &Topic, roll: &str) -> Site {
     let handler = format!(
         "type = 'file', path = 'out/{{topic}}/{{partition}}', encoding = 'value', roll = {{ {roll} }}"

@@ -1,13 +1,21 @@
 //! The tests of whole behaviours, in one program so that it is linked once. Those that need Kafka
-//! find it through `scripts/test`.
+//! or PostgreSQL find them through `scripts/test`.
 
 mod capacity;
 mod commands;
+mod delivery;
+mod examples;
 mod files;
+mod http;
 mod manager;
 mod offsets;
 mod outcomes;
+#[cfg(feature = "postgres")]
+mod postgres;
+mod programs;
 mod rebalances;
 mod security;
 mod source;
 mod support;
+mod topics;
+mod trial;

@@ -160,7 +160,7 @@ async fn an_outage_spends_no_attempts_and_is_probed_gently() {
 #[tokio::test(start_paused = true)]
 async fn a_broken_handler_cannot_empty_the_queue_into_dead_letters() {
     let (mut job, letters) = job(Handler::new(|_| async { Err(Failure::reject("broken")) }), 1);
-    job.policy.dead_letter_limit = 5;
+    job.policy.dead_letter_limit = Some(5);
     let app = started(Config::new("test"), job);
     app.offer("job", keyed(20, 20), PATIENCE).await.unwrap();
     sleep(Duration::from_secs(59)).await;

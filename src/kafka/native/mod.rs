@@ -1,4 +1,4 @@
-//! The only unsafe code: calls that rdkafka lacks, makes slowly, or makes in a way that panics
+//! The unsafe code around librdkafka: calls that rdkafka lacks, makes slowly, or makes in a way that panics
 //! on bytes that are not UTF-8.
 
 #![allow(unsafe_code)]
@@ -13,7 +13,7 @@ use std::ptr::NonNull;
 pub(super) use admin::{create_topic, describe_topics};
 pub(crate) use fetch::{Message, Messages};
 pub(super) use fetch::{Queues, cached_end, commit, metadata_of};
-pub(super) use produce::produce;
+pub(super) use produce::Outlet;
 
 /// Frees a librdkafka object when dropped.
 struct Owned<T> {

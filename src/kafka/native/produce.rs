@@ -1,18 +1,20 @@
-//! Producing a record whose header names may be any bytes.
+//! Producing records in bulk, with header names that may be any bytes.
 
 use std::ffi::c_void;
 use std::ptr;
+use std::sync::Arc;
 
 use rdkafka::IntoOpaque;
 use rdkafka::bindings::rd_kafka_vtype_t::*;
 use rdkafka::bindings::{
     rd_kafka_vu_s__bindgen_ty_1 as Argument, rd_kafka_vu_s__bindgen_ty_1__bindgen_ty_1 as Memory, *,
 };
-use rdkafka::client::Client;
+use rdkafka::producer::{Producer, ThreadedProducer};
 
 use super::{Owned, c_string};
 use crate::kafka::Code;
-use crate::kafka::context::{Context, Delivery};
+use crate::kafka::context::Context;
+use crate::kafka::receipt::{Deliveries, Receipt, Ticket};
 use crate::record::Record;
 
 fn memory(bytes: Option<&[u8]>) -> Memory {
@@ -20,40 +22,90 @@ fn memory(bytes: Option<&[u8]>) -> Memory {
     Memory { ptr: start.cast_mut(), size: bytes.map_or(0, <[u8]>::len) }
 }
 
-/// Queues a copy of the record. `client` must be a producer's, whose context reports to `waiter`.
-pub(in crate::kafka) fn produce(
-    client: &Client<Context>,
-    topic: &str,
-    record: &Record,
-    waiter: Box<Delivery>,
-) -> Result<(), Code> {
-    let (topic, waiter) = (c_string(topic), waiter.into_ptr());
-    // SAFETY: librdkafka copies all the bytes. It takes the headers and the waiter only on success.
-    unsafe {
-        let headers = rd_kafka_headers_new(0);
-        for header in record.headers() {
-            let (name, value) = (header.name, memory(header.value));
-            rd_kafka_header_add(
-                headers,
-                name.as_ptr().cast(),
-                name.len() as isize,
-                value.ptr,
-                value.size as isize,
-            );
+/// A producer's handle on one topic, which spares a lookup for each record.
+pub(in crate::kafka) struct Outlet {
+    topic: Owned<rd_kafka_topic_t>,
+    /// Last, so that the client outlives the topic.
+    producer: Arc<ThreadedProducer<Context>>,
+}
+
+// SAFETY: librdkafka's topics have their own locks.
+unsafe impl Send for Outlet {}
+// SAFETY: as above.
+unsafe impl Sync for Outlet {}
+
+impl Outlet {
+    pub fn new(producer: Arc<ThreadedProducer<Context>>, topic: &str) -> Result<Self, Code> {
+        let (client, name) = (producer.client().native_ptr(), c_string(topic));
+        // SAFETY: the client is alive, and the call returns a reference for us to destroy.
+        let topic = unsafe {
+            Owned::new(
+                rd_kafka_topic_new(client, name.as_ptr(), ptr::null_mut()),
+                rd_kafka_topic_destroy,
+            )
+        };
+        Ok(Self { topic: topic.ok_or(Code::InvalidTopic)?, producer })
+    }
+
+    /// Queues copies of the records, in order. All after one that cannot be queued fail too.
+    pub fn send(&self, records: &[Record], keeps_times: bool) -> Deliveries {
+        let (receipt, deliveries) = Receipt::new();
+        for (index, record) in records.iter().enumerate() {
+            // Zero stands for the present.
+            let time = record.timestamp().filter(|_| keeps_times).unwrap_or(0);
+            if let Err(code) = self.produce(record, time, receipt.ticket(index)) {
+                receipt.fail(index, code);
+                (index + 1..records.len()).for_each(|later| receipt.fail(later, Code::PurgeQueue));
+                break;
+            }
         }
-        let arguments = [
-            (RD_KAFKA_VTYPE_TOPIC, Argument { cstr: topic.as_ptr() }),
-            (RD_KAFKA_VTYPE_MSGFLAGS, Argument { i: RD_KAFKA_MSG_F_COPY }),
-            (RD_KAFKA_VTYPE_KEY, Argument { mem: memory(record.key()) }),
-            (RD_KAFKA_VTYPE_VALUE, Argument { mem: memory(record.value()) }),
-            (RD_KAFKA_VTYPE_HEADERS, Argument { headers }),
-            (RD_KAFKA_VTYPE_OPAQUE, Argument { ptr: waiter }),
-        ]
-        .map(|(vtype, u)| rd_kafka_vu_t { vtype, u });
-        let error = rd_kafka_produceva(client.native_ptr(), arguments.as_ptr(), arguments.len());
-        let Some(error) = Owned::new(error, rd_kafka_error_destroy) else { return Ok(()) };
-        rd_kafka_headers_destroy(headers);
-        drop(Box::<Delivery>::from_ptr(waiter));
-        Err(rd_kafka_error_code(error.get()).into())
+        deliveries
+    }
+
+    #[inline]
+    fn produce(&self, record: &Record, time: i64, ticket: Box<Ticket>) -> Result<(), Code> {
+        let ticket = ticket.into_ptr();
+        // SAFETY: librdkafka copies all the bytes. It takes the headers and the ticket only on
+        // success, and the producer's context then gets the ticket back.
+        unsafe {
+            let mut headers = ptr::null_mut::<rd_kafka_headers_t>();
+            for header in record.headers() {
+                if headers.is_null() {
+                    headers = rd_kafka_headers_new(0);
+                }
+                let (name, value) = (header.name, memory(header.value));
+                rd_kafka_header_add(
+                    headers,
+                    name.as_ptr().cast(),
+                    name.len() as isize,
+                    value.ptr,
+                    value.size as isize,
+                );
+            }
+            let arguments = [
+                (RD_KAFKA_VTYPE_RKT, Argument { rkt: self.topic.get() }),
+                (RD_KAFKA_VTYPE_MSGFLAGS, Argument { i: RD_KAFKA_MSG_F_COPY }),
+                (RD_KAFKA_VTYPE_KEY, Argument { mem: memory(record.key()) }),
+                (RD_KAFKA_VTYPE_VALUE, Argument { mem: memory(record.value()) }),
+                (RD_KAFKA_VTYPE_TIMESTAMP, Argument { i64_: time }),
+                (RD_KAFKA_VTYPE_OPAQUE, Argument { ptr: ticket }),
+                (RD_KAFKA_VTYPE_HEADERS, Argument { headers }),
+            ]
+            .map(|(vtype, u)| rd_kafka_vu_t { vtype, u });
+            let (client, count) = (
+                self.producer.client().native_ptr(),
+                arguments.len() - usize::from(headers.is_null()),
+            );
+            let error = rd_kafka_produceva(client, arguments.as_ptr(), count);
+            let Some(error) = Owned::new(error, rd_kafka_error_destroy) else { return Ok(()) };
+            drop((Owned::new(headers, rd_kafka_headers_destroy), Box::<Ticket>::from_ptr(ticket)));
+            Err(rd_kafka_error_code(error.get()).into())
+        }
+    }
+
+    /// Fails all that is not yet acknowledged, without waiting.
+    pub fn purge(&self) {
+        use rdkafka::producer::PurgeConfig;
+        self.producer.purge(PurgeConfig::default().queue().inflight().non_blocking());
     }
 }

@@ -2,13 +2,57 @@
 
 use std::time::Instant;
 
+use foldhash::HashSet;
+
 use super::JobQueue;
 use crate::model::{Calls, Failure, FailureKind};
+use crate::queue::lanes::Lanes;
 use crate::queue::work::{Ending, Fate, Incident, Key, Work};
 use crate::record::Record;
 
 /// What an empty stream keeps allocated, in records, over all streams of its job.
 const SPARE_CAPACITY: usize = 64 * 1024;
+
+/// Records that share one failure.
+type Failed = (Vec<Record>, Failure);
+
+/// Leaves the done records in `records`. Returns those that go back as they are, and the failed.
+fn sort_out(
+    records: &mut Vec<Record>,
+    ending: &Ending,
+    lanes: &Lanes,
+) -> (Vec<Record>, Vec<Failed>) {
+    let mut unstarted = records.split_off(ending.done + ending.failed);
+    let mut failed =
+        Vec::from_iter(ending.failure.clone().map(|it| (records.split_off(ending.done), it)));
+    if ending.exceptions.is_empty() {
+        return (unstarted, failed);
+    }
+    let (mut exceptions, mut blocked) = (ending.exceptions.iter().peekable(), HashSet::default());
+    let (mut followers, mut refused) = (Vec::new(), None);
+    for (index, record) in std::mem::take(records).into_iter().enumerate() {
+        let (lane, exception) =
+            (lanes.lane_of(&record), exceptions.next_if(|(at, _)| *at == index));
+        match exception {
+            _ if lane.is_some_and(|lane| blocked.contains(&lane)) => followers.push(record),
+            None => records.push(record),
+            // Together, since they are one sign of the destination's state.
+            Some((_, failure)) if failure.kind() == FailureKind::Unavailable => {
+                refused.get_or_insert_with(|| (Vec::new(), failure.clone())).0.push(record);
+            }
+            Some((_, failure)) => failed.push((vec![record], failure.clone())),
+        }
+        blocked.extend(lane.filter(|_| exception.is_some()));
+    }
+    followers.append(&mut unstarted);
+    failed.extend(refused);
+    (followers, failed)
+}
+
+fn halve(records: &mut [Record]) {
+    let half = u16::try_from(records.len().div_ceil(2)).unwrap_or(u16::MAX);
+    records.iter_mut().for_each(|record| record.trail.batch_limit = half);
+}
 
 impl JobQueue {
     /// Leaves the finished records in `work`, to be dropped outside the lock. If its claim has
@@ -18,59 +62,69 @@ impl JobQueue {
         work: &mut Work,
         ending: &Ending,
         now: Instant,
-    ) -> Option<Incident> {
+    ) -> Vec<Incident> {
         self.running -= 1;
+        self.delivering -= usize::from(work.is_delivering);
         let claim = work.target.claim;
-        self.streams.get_mut(&claim)?.in_flight -= 1;
-        let Ending { done, failed, ref failure } = *ending;
-        let unstarted = work.records.split_off(done + failed);
-        let failed = work.records.split_off(done);
+        let Some(stream) = self.streams.get_mut(&claim) else { return Vec::new() };
+        stream.in_flight -= 1;
+        let (unstarted, failed) = sort_out(&mut work.records, ending, &stream.lanes);
+        let done = work.records.len();
         if work.dying_of.is_some() {
             self.counts.dead += done as u64;
             self.finish(claim, &work.records);
         } else {
             self.sizing.call_ended(done, now.saturating_duration_since(work.started));
-            self.succeed(claim, &work.records);
+            self.succeed(work, &work.records, now);
+            self.counts.failed_calls += u64::from(!failed.is_empty());
         }
         self.put_back(claim, unstarted);
-        let incident = failure.clone().map(|failure| {
-            let record = failed[0].id();
-            let fate = self.fail(claim, failed, &failure, work.dying_of.is_some(), now);
+        let fail = |(records, failure): Failed| {
+            let record = records[0].id();
+            let fate = self.fail(work, records, &failure, now);
             if fate != Fate::Dead {
                 self.trouble = Some(format!("{} ({record}): {failure}", fate.describe()));
             }
-            if matches!(fate, Fate::Held | Fate::Unburied) {
+            if matches!(fate, Fate::Held | Fate::Unburied | Fate::Suspected) {
                 self.holding_since.get_or_insert(now);
             }
             Incident { record, failure, fate }
-        });
+        };
+        let incidents = failed.into_iter().map(fail).collect();
         self.review(claim);
-        incident
+        incidents
     }
 
     /// Cuts a run down to the one record that is waiting, and returns the finished ones.
-    pub(in crate::queue) fn narrow(&mut self, work: &mut Work, done: usize) -> Vec<Record> {
+    pub(in crate::queue) fn narrow(
+        &mut self,
+        work: &mut Work,
+        done: usize,
+        now: Instant,
+    ) -> Vec<Record> {
         let claim = work.target.claim;
         let unstarted = work.records.split_off(done + 1);
         let waiting = work.records.split_off(done);
         let finished = std::mem::replace(&mut work.records, waiting);
         if self.streams.contains_key(&claim) {
             self.sizing.call_waited(done);
-            self.succeed(claim, &finished);
+            self.succeed(work, &finished, now);
             self.put_back(claim, unstarted);
             self.review(claim);
         }
         finished
     }
 
-    fn succeed(&mut self, claim: Key, records: &[Record]) {
+    fn succeed(&mut self, work: &Work, records: &[Record], now: Instant) {
         let (Some(first), Some(last)) = (records.first(), records.last()) else { return };
         self.counts.done += records.len() as u64;
         self.tokens.give(records.len());
         self.holding_since = None;
-        if self.admission.succeeded() {
+        self.suspicion.succeeded(work.id);
+        if self.admission.succeeded(work.started, now) {
             tracing::info!(job = self.info.journal.job(), "the destination is available again");
         }
+        let claim = work.target.claim;
         if self.limits.late_durability {
             self.live(claim).ledger.written(first.offset..last.offset + 1);
         }
@@ -110,22 +164,28 @@ impl JobQueue {
 
     fn fail(
         &mut self,
-        claim: Key,
+        work: &Work,
         mut records: Vec<Record>,
         failure: &Failure,
-        was_dying: bool,
         now: Instant,
     ) -> Fate {
+        let (claim, kind) = (work.target.claim, failure.kind());
         let (retry, patient) = (self.policy.retry, self.policy.retry.for_outages());
-        self.counts.failed_calls += u64::from(!was_dying);
-        let (fate, wait) = if was_dying {
+        let asked = retry.asked_by(failure);
+        let (fate, wait) = if work.dying_of.is_some() {
             self.tokens.give(1);
             (Fate::Unburied, patient.delay(records[0].trail.failures, &mut self.random))
-        } else if failure.kind() == FailureKind::Unavailable {
-            self.probe_at = Some(self.admission.unavailable(failure, now, &mut self.random));
+        } else if self.blames_destination(work, &mut records, failure, now) {
+            self.probe_at = Some(self.admission.unavailable(failure, asked, now, &mut self.random));
             let outages = records[0].trail.outages.saturating_add(1);
             records.iter_mut().for_each(|record| record.trail.outages = outages);
-            (Fate::Outage, patient.delay(outages.into(), &mut self.random))
+            // It may simply have been too much for one call.
+            if failure.is_timeout && records.len() > 1 {
+                halve(&mut records);
+            }
+            let fate =
+                if kind == FailureKind::Unavailable { Fate::Outage } else { Fate::Suspected };
+            (fate, patient.delay(outages.into(), &mut self.random))
         } else if let [record] = &mut records[..] {
             record.trail.failures = record.trail.failures.saturating_add(1);
             // Attempts are spent only alone, so from now on it runs alone.
@@ -134,7 +194,7 @@ impl JobQueue {
             }
             self.live(claim).ledger.note_failure(record);
             let failures = record.trail.failures;
-            if failure.kind() == FailureKind::Retry && failures < retry.attempts {
+            if kind == FailureKind::Retry && failures < retry.attempts {
                 (Fate::Retried, retry.delay(failures, &mut self.random))
             } else if self.tokens.take(now) {
                 self.live(claim).in_flight += 1;
@@ -144,15 +204,36 @@ impl JobQueue {
                 (Fate::Held, patient.delay(failures, &mut self.random))
             }
         } else {
-            let half = u16::try_from(records.len().div_ceil(2)).unwrap_or(u16::MAX);
-            records.iter_mut().for_each(|record| record.trail.batch_limit = half);
-            if failure.kind() == FailureKind::Reject {
+            halve(&mut records);
+            if kind == FailureKind::Reject {
                 self.put_back(claim, records);
                 return Fate::Split;
             }
             (Fate::Split, retry.delay(1, &mut self.random))
         };
-        self.delay(claim, records, now + wait);
+        self.delay(claim, records, now + wait.max(asked));
         fate
+    }
+
+    /// Learns from a failure, and says whether it is the destination's rather than the records'.
+    fn blames_destination(
+        &mut self,
+        work: &Work,
+        records: &mut [Record],
+        failure: &Failure,
+        now: Instant,
+    ) -> bool {
+        if failure.is_timeout {
+            self.admission.timed_out(work.started, now);
+        }
+        if failure.kind() != FailureKind::Retry || !self.limits.hides_outages {
+            return failure.kind() == FailureKind::Unavailable;
+        }
+        if let [record] = records
+            && !std::mem::replace(&mut record.trail.has_failed, true)
+        {
+            self.suspicion.failed_first(work.id);
+        }
+        self.suspicion.blames_destination()
     }
 }

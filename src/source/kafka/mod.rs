@@ -1,7 +1,9 @@
 //! The Kafka source: one consumer for each job, on a thread of its own.
 
+mod check;
 mod open;
 mod partition;
+mod sample;
 mod session;
 mod settings;
 mod start;

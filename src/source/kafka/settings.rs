@@ -122,6 +122,13 @@ impl KafkaSource {
         self.group.clone().unwrap_or_else(|| format!("{app}.{job}"))
     }
 
+    pub(crate) fn reads(&self, topic: &str) -> bool {
+        let matches = |pattern: &str| {
+            pattern.starts_with('^') && Regex::new(pattern).is_ok_and(|it| it.is_match(topic))
+        };
+        self.topics.iter().any(|entry| entry == topic || matches(entry))
+    }
+
     /// What is wrong with an entry of `topics`, and how to mend it.
     pub(crate) fn check_topic(topic: &str) -> Result<(), (String, String)> {
         if topic.starts_with('^') {

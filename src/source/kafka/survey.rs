@@ -8,10 +8,9 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::Sender;
 use regex_lite::Regex;
 
-use super::open::{RECREATED, deleted, halted};
 use super::session::Event;
 use super::start::stored;
-use super::{Feed, OnGap, upgrade};
+use super::{Feed, upgrade};
 use crate::kafka::{Code, Consumer, Edge, Topic, blocking};
 use crate::model::Problem;
 use crate::queue::Intake;
@@ -42,7 +41,7 @@ impl Topics {
         self.found.iter().flat_map(partitions).collect()
     }
 
-    fn problem(&self) -> Result<(), Problem> {
+    pub fn problem(&self) -> Result<(), Problem> {
         if self.problems.is_empty() {
             Ok(())
         } else {
@@ -58,7 +57,7 @@ pub(super) fn is_recreated(known_id: u128, present_id: u128) -> bool {
 
 impl Feed {
     /// Patterns are matched here, since the two group protocols would match them differently.
-    fn find_topics(&self) -> Result<Topics, Problem> {
+    pub(super) fn find_topics(&self) -> Result<Topics, Problem> {
         let (patterns, mut names): (Vec<_>, Vec<_>) =
             self.source.topics.iter().cloned().partition(|it| it.starts_with('^'));
         let mut topics = Topics::default();
@@ -127,40 +126,6 @@ impl Feed {
                 it.offset >= *end && !is_recreated(stored(it).topic_id, topic.id)
             })
         }))
-    }
-
-    /// Tries what the job needs, and changes nothing. Returns the topics and the backlog.
-    pub async fn check(self: Arc<Self>) -> Result<(Vec<String>, u64), Problem> {
-        blocking(move || {
-            let topics = self.find_topics()?;
-            topics.problem()?;
-            let (consumer, origins) =
-                (Consumer::observer(&self.cluster, &self.group)?, topics.origins());
-            // A new cluster can take longer than one request to find the group a coordinator.
-            let mut commits = match consumer.committed(&origins) {
-                Err(problem) if !problem.ends_job(true) => consumer.committed(&origins)?,
-                answer => answer?,
-            };
-            if commits.is_empty() {
-                commits = self.first_commits(&consumer, &origins)?;
-            }
-            let (starts, ends) =
-                (consumer.offsets(&origins, Edge::Start)?, consumer.offsets(&origins, Edge::End)?);
-            for (origin, commit) in commits.iter().filter(|_| self.source.on_gap == OnGap::Stop) {
-                if is_recreated(stored(commit).topic_id, topics.found[&origin.topic].id) {
-                    return Err(halted(origin, RECREATED));
-                } else if commit.offset < starts[origin] {
-                    return Err(halted(origin, &deleted(commit.offset..starts[origin])));
-                }
-            }
-            let unread = |origin| {
-                let next =
-                    commits.get(origin).map_or(0, |commit| commit.offset).max(starts[origin]);
-                u64::try_from(ends[origin] - next).unwrap_or(0)
-            };
-            Ok((topics.found.into_keys().collect(), origins.iter().map(unread).sum()))
-        })
-        .await
     }
 }
 

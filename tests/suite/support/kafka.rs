@@ -164,6 +164,10 @@ impl Topic {
             .unwrap();
     }
 
+    pub fn messages(&self) -> Vec<OwnedMessage> {
+        (0..self.partitions).flat_map(|partition| read_partition(&self.name, partition)).collect()
+    }
+
     pub fn dead_letters(&self) -> Vec<OwnedMessage> {
         read_all(&format!("{}.dead", self.group()))
     }
@@ -171,6 +175,10 @@ impl Topic {
 
 /// All that is in a topic's first partition.
 pub fn read_all(topic: &str) -> Vec<OwnedMessage> {
+    read_partition(topic, 0)
+}
+
+pub fn read_partition(topic: &str, partition: i32) -> Vec<OwnedMessage> {
     let reader: BaseConsumer = client(&[
         ("group.id", "reader"),
         ("enable.auto.commit", "false"),
@@ -179,7 +187,7 @@ pub fn read_all(topic: &str) -> Vec<OwnedMessage> {
     .create()
     .unwrap();
     let mut list = TopicPartitionList::new();
-    list.add_partition_offset(topic, 0, Offset::Beginning).unwrap();
+    list.add_partition_offset(topic, partition, Offset::Beginning).unwrap();
     reader.assign(&list).unwrap();
     reader.iter().map_while(Result::ok).map(|message| message.detach()).collect()
 }

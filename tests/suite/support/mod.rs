@@ -1,14 +1,24 @@
+#[cfg(feature = "postgres")]
+mod database;
 mod kafka;
+mod offline;
+mod proxy;
 mod service;
+mod web;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+#[cfg(feature = "postgres")]
+pub use database::*;
 pub use kafka::*;
 use kollector::{AppManager, Config, Handler, Job, JobStatus, Record, Retry};
+pub use offline::*;
+pub use proxy::*;
 pub use service::*;
 use tokio::time::{Instant, sleep};
+pub use web::*;
 
 /// No test is about speed, so this only has to end one that hangs.
 pub const PATIENCE: Duration = Duration::from_secs(90);

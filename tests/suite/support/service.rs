@@ -9,6 +9,9 @@ use super::{Topic, brokers, eventually};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_kollector");
 
+/// Hands a dead copy's partitions over quickly.
+pub const QUICK_GROUP: &str = "properties = { 'session.timeout.ms' = 2000, 'heartbeat.interval.ms' = 200, 'fetch.wait.max.ms' = 50 }";
+
 /// A folder with an `appdata.toml`.
 pub struct Site(TempDir);
 
@@ -27,6 +30,14 @@ impl Site {
              jobs.job.source = {{ type = 'kafka', topics = ['{name}'] }}\n\
              jobs.job.handler = {{ {handler} }}\n[kafka]\nbrokers = ['{brokers}']\n{kafka}"
         ))
+    }
+
+    /// Adds lines such as `output = 'x'` to the job.
+    pub fn and(self, lines: &str) -> Self {
+        let lines: String = lines.lines().map(|line| format!("jobs.job.{line}\n")).collect();
+        let appdata = fs::read_to_string(self.path("appdata.toml")).unwrap();
+        fs::write(self.path("appdata.toml"), lines + &appdata).unwrap();
+        self
     }
 
     pub fn printing(topic: &Topic) -> Self {

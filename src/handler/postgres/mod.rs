@@ -1,0 +1,120 @@
+//! The `postgres` handler: a row for each record, exactly once.
+
+mod connection;
+mod database;
+mod errors;
+mod fields;
+mod plan;
+mod progress;
+mod row;
+mod schema;
+mod server;
+mod settings;
+mod statements;
+mod values;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use database::Database;
+use errors::Trouble;
+use progress::Progress;
+pub use settings::{EpochUnit, PostgresOutput};
+
+use super::Setup;
+use crate::model::{
+    Acks, BoxFuture, Calls, Destination, Failure, Limits, Opened, Problem, Report, Sink, Stream,
+};
+use crate::record::{Format, Origin, Record};
+
+const OPEN_TIMEOUT: Duration = Duration::from_secs(15);
+
+pub(super) struct Postgres(Arc<Database>);
+
+impl Postgres {
+    pub fn new(output: &PostgresOutput, setup: &Setup<'_>) -> Self {
+        Self(Arc::new(Database::new(output, setup.policy.timeout)))
+    }
+
+    async fn in_time<T>(
+        &self,
+        act: impl Future<Output = Result<T, Trouble>>,
+    ) -> Result<T, Problem> {
+        let silent = |_| {
+            Problem::passing(format!(
+                "PostgreSQL at {} does not answer",
+                self.0.output.server.address()
+            ))
+        };
+        tokio::time::timeout(OPEN_TIMEOUT, act).await.map_err(silent)?.map_err(Trouble::problem)
+    }
+
+    fn preview_row(&self, record: &Record) -> Result<String, Failure> {
+        let output = &self.0.output;
+        let table = output.qualified(&output.table);
+        let Some(value) = record.value() else {
+            let key = String::from_utf8_lossy(record.key().unwrap_or_default());
+            let refusal = || Failure::reject(row::NULL_VALUE);
+            return output
+                .upsert_key
+                .first()
+                .map(|_| format!("delete from {table}: {key}"))
+                .ok_or_else(refusal);
+        };
+        let mut fields = Vec::new();
+        fields::split(value, &mut fields).map_err(|why| row::no_object(&why).failure())?;
+        let is_listed =
+            |name: &str| output.columns.iter().chain(&output.upsert_key).any(|it| it == name);
+        fields.retain(|(name, _)| output.columns.is_empty() || is_listed(name));
+        let cells: Vec<_> = fields.iter().map(|(name, json)| format!("{name} = {json}")).collect();
+        let verb = if output.upsert_key.is_empty() { "insert" } else { "upsert" };
+        Ok(format!("{verb} into {table}: {}", cells.join(", ")))
+    }
+}
+
+impl Destination for Postgres {
+    fn limits(&self) -> Limits {
+        Limits {
+            max_calls: self.0.output.connections.max(1),
+            sequential: true,
+            timeout_is_outage: true,
+            ..Limits::new(Calls::Batch { max_records: 8192, max_bytes: 2 << 20 })
+        }
+    }
+
+    fn open(&self, stream: &Stream, _: Acks) -> BoxFuture<'_, Result<Opened, Problem>> {
+        let progress = Progress::new(&self.0.output, stream);
+        Box::pin(async {
+            let next_offset = self.in_time(self.0.open(&progress)).await?;
+            Ok(Opened {
+                sink: Arc::new(Inserter { database: self.0.clone(), progress }),
+                next_offset,
+            })
+        })
+    }
+
+    fn check(&self) -> BoxFuture<'_, Result<(), Problem>> {
+        let nobodys = Stream::new("", &Origin::default(), fastrand::u128(..), Format::Bytes);
+        let progress = Progress::new(&self.0.output, &nobodys);
+        Box::pin(async move { self.in_time(self.0.check(&progress)).await })
+    }
+
+    fn preview(&self, _: &Stream, records: &[Record]) -> Result<String, Failure> {
+        let rows: Result<Vec<_>, _> = records.iter().map(|it| self.preview_row(it)).collect();
+        Ok(rows?.join("\n"))
+    }
+}
+
+struct Inserter {
+    database: Arc<Database>,
+    progress: Progress,
+}
+
+impl Sink for Inserter {
+    fn call<'a>(&'a self, records: &'a [Record]) -> BoxFuture<'a, Report> {
+        Box::pin(async {
+            let written = self.database.write(&self.progress, records).await;
+            written.unwrap_or_else(|trouble| trouble.failure().into())
+        })
+    }
+}

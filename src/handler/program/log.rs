@@ -1,0 +1,92 @@
+//! What children print, as log lines.
+
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
+
+use super::Program;
+use crate::config::Secrets;
+
+const MAX_LINE_BYTES: usize = 4096;
+const LINES_A_SECOND: u32 = 1000;
+/// The values of variables with these in their names are secrets, unless they are very short.
+const SECRET_NAMES: [&str; 6] = ["PASS", "SECRET", "TOKEN", "KEY", "CREDENTIAL", "AUTH"];
+
+struct Throttle {
+    since: Instant,
+    lines: u32,
+    unlogged: u64,
+}
+
+/// For all children of one job.
+pub(super) struct Log {
+    job: String,
+    pub secrets: Secrets,
+    throttle: Mutex<Throttle>,
+}
+
+impl Log {
+    pub fn new(job: &str, program: &Program) -> Self {
+        let inherited = std::env::vars_os().filter_map(|(name, value)| {
+            Some((name.into_string().ok()?, value.into_string().ok()?))
+        });
+        let is_secret = |(name, value): &(String, String)| {
+            value.len() >= 6 && SECRET_NAMES.iter().any(|word| name.to_uppercase().contains(word))
+        };
+        let secrets = inherited
+            .chain(program.env.clone())
+            .filter(is_secret)
+            .map(|(_, value)| value)
+            .collect();
+        let throttle = Throttle { since: Instant::now(), lines: 0, unlogged: 0 };
+        Self { job: job.to_owned(), secrets, throttle: throttle.into() }
+    }
+
+    /// A line as it may be shown.
+    pub fn clean(&self, line: &[u8]) -> String {
+        // Cut loosely first, so that the final cut splits no secret.
+        let line = line[..line.len().min(4 * MAX_LINE_BYTES)].trim_ascii_end();
+        let mut text = self.secrets.redact(&String::from_utf8_lossy(line));
+        text.truncate(text.floor_char_boundary(MAX_LINE_BYTES));
+        text
+    }
+
+    pub fn write(&self, pid: i32, stream: &str, line: &[u8]) {
+        let (now, mut throttle) = (Instant::now(), self.throttle.lock());
+        if now >= throttle.since + Duration::from_secs(1) {
+            (throttle.since, throttle.lines) = (now, 0);
+        }
+        if throttle.lines == LINES_A_SECOND {
+            throttle.unlogged += 1;
+            return;
+        }
+        throttle.lines += 1;
+        let unlogged = Some(std::mem::take(&mut throttle.unlogged)).filter(|count| *count > 0);
+        drop(throttle);
+        // As a field, the line is escaped: it may quote a record.
+        tracing::info!(job = self.job, pid, line = self.clean(line), unlogged, "{stream}");
+    }
+
+    /// Logs a stream until it ends, and keeps its last line that is not blank.
+    pub async fn follow(
+        &self,
+        pid: i32,
+        stream: &str,
+        source: impl AsyncRead + Unpin,
+        last: &mut Vec<u8>,
+    ) {
+        let (mut source, mut line, mut is_rest) = (BufReader::new(source), Vec::new(), false);
+        let piece = 4 * MAX_LINE_BYTES as u64;
+        while (&mut source).take(piece).read_until(b'\n', &mut line).await.is_ok_and(|len| len > 0)
+        {
+            if !std::mem::replace(&mut is_rest, !line.ends_with(b"\n"))
+                && !line.trim_ascii().is_empty()
+            {
+                self.write(pid, stream, &line);
+                std::mem::swap(last, &mut line);
+            }
+            line.clear();
+        }
+    }
+}

@@ -1,0 +1,188 @@
+//! Writing a job's records or answers to a topic, in order.
+//!
+//! An idempotent producer keeps order only among what it delivers: after giving up on one record
+//! it goes on with the next. So this one never gives up by itself, and is replaced as a whole at
+//! the first failure. What each partition has got is then always a prefix.
+
+use std::cell::LazyCell;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use foldhash::HashSet;
+use parking_lot::{Mutex, RwLock};
+
+use super::native::Outlet;
+use super::{Cluster, Code, blocking};
+use crate::model::{Failure, Problem};
+use crate::record::Record;
+
+/// Well below the usual `max.message.bytes`, which holds for a whole batch.
+const BATCH_BYTES: usize = 256 * 1024;
+
+/// Those of partitions that have moved to another copy are never cleared one by one.
+const MAX_SUSPECTS: usize = 100_000;
+
+pub(crate) struct TopicWriter {
+    cluster: Arc<Cluster>,
+    name: String,
+    batched: Slot,
+    /// A broker refuses a whole batch for one invalid record. So calls that hold `suspects` are
+    /// sent by a producer that makes no batches.
+    unbatched: Slot,
+    suspects: Mutex<HashSet<String>>,
+    /// Halved when the topic turns out to take less.
+    batch_bytes: AtomicUsize,
+}
+
+type Slot = tokio::sync::Mutex<Option<Arc<Generation>>>;
+
+/// One producer's life.
+struct Generation {
+    /// `None` once it is retired. Records are queued under the lock, so none follows a purge.
+    outlet: RwLock<Option<Outlet>>,
+    batch_bytes: usize,
+}
+
+impl Generation {
+    fn retire(&self) {
+        let Some(outlet) = self.outlet.write().take() else { return };
+        outlet.purge();
+        // Closing a producer blocks.
+        _ = std::thread::Builder::new().spawn(move || drop(outlet));
+    }
+}
+
+impl Drop for Generation {
+    fn drop(&mut self) {
+        self.retire();
+    }
+}
+
+/// Retires a generation unless a write has wholly succeeded: also when the write is dropped.
+struct Retirement<'a>(Option<&'a Generation>);
+
+impl Drop for Retirement<'_> {
+    fn drop(&mut self) {
+        self.0.into_iter().for_each(Generation::retire);
+    }
+}
+
+impl TopicWriter {
+    pub fn new(cluster: &Arc<Cluster>, name: &str) -> Arc<Self> {
+        let (cluster, name) = (cluster.clone(), name.to_owned());
+        Arc::new(Self {
+            cluster,
+            name,
+            batched: Slot::default(),
+            unbatched: Slot::default(),
+            suspects: Mutex::default(),
+            batch_bytes: BATCH_BYTES.into(),
+        })
+    }
+
+    fn cannot_write(&self, why: impl std::fmt::Display) -> String {
+        format!("cannot write to the topic `{}`: {why}", self.name)
+    }
+
+    /// Finds out whether the topic exists and may be written to.
+    pub async fn check(&self) -> Result<(), Problem> {
+        let (cluster, name) = (self.cluster.clone(), self.name.clone());
+        match blocking(move || cluster.describe([name])).await?.remove(&self.name) {
+            Some(Ok(topic)) if topic.may_write => Ok(()),
+            Some(Ok(_) | Err(Code::TopicAuthorizationFailed)) => {
+                Err(Problem::lasting(self.cannot_write("an ACL denies it")))
+            }
+            Some(Err(Code::UnknownTopicOrPartition)) | None => {
+                Err(Problem::lasting(self.cannot_write("it does not exist")))
+            }
+            Some(Err(code)) => Err(Problem::passing(self.cannot_write(code))),
+        }
+    }
+
+    /// Makes sure that a write could start.
+    pub async fn prepare(&self) -> Result<(), Problem> {
+        self.generation(false).await.map(drop)
+    }
+
+    async fn generation(&self, is_unbatched: bool) -> Result<Arc<Generation>, Problem> {
+        let mut current = if is_unbatched { &self.unbatched } else { &self.batched }.lock().await;
+        if let Some(generation) = current.as_ref().filter(|it| it.outlet.read().is_some()) {
+            return Ok(generation.clone());
+        }
+        self.check().await?;
+        // A batch always takes its first record.
+        let batch_bytes = if is_unbatched { 1 } else { self.batch_bytes.load(Ordering::Relaxed) };
+        let producer = self.cluster.new_producer(&[
+            ("enable.gapless.guarantee", "true"),
+            ("message.timeout.ms", "0"),
+            ("batch.size", &batch_bytes.to_string()),
+            // The job's queue is the bound.
+            ("queue.buffering.max.messages", "0"),
+        ])?;
+        let outlet = Outlet::new(producer, &self.name)
+            .map_err(|code| Problem::lasting(self.cannot_write(code)))?;
+        Ok(current
+            .insert(Arc::new(Generation { outlet: Some(outlet).into(), batch_bytes }))
+            .clone())
+    }
+
+    /// Resolves once all replicas have the records, to those that failed. It sets no timeout.
+    pub async fn write(&self, records: &[Record]) -> Result<Vec<(usize, Failure)>, Failure> {
+        let cut_off = || Failure::unavailable(self.cannot_write("another write has failed"));
+        let has_suspects = {
+            let suspects = self.suspects.lock();
+            !suspects.is_empty() && records.iter().any(|record| suspects.contains(&record.id()))
+        };
+        let generation = self.generation(has_suspects).await.map_err(Failure::unavailable)?;
+        let deliveries = generation.outlet.read().as_ref().ok_or_else(cut_off)?.send(records, true);
+        let mut retirement = Retirement(Some(&generation));
+        let failed = deliveries.await.map_err(|_| cut_off())?;
+        retirement.0.take_if(|_| failed.is_empty());
+        if has_suspects {
+            let is_written = |index: &usize| failed.binary_search_by_key(index, |it| it.0).is_err();
+            let mut suspects = self.suspects.lock();
+            (0..records.len())
+                .filter(is_written)
+                .for_each(|at| _ = suspects.remove(&records[at].id()));
+        }
+        let is_cause = |code: &Code| !matches!(code, Code::PurgeQueue | Code::PurgeInflight);
+        let cause = failed.iter().map(|(_, code)| *code).find(is_cause);
+        let outage = LazyCell::new(|| {
+            cause.map_or_else(cut_off, |it| Failure::unavailable(self.cannot_write(it)))
+        });
+        let classify = |(index, code): (usize, Code)| {
+            let is_at_fault = self.is_at_fault(&records[index], code, generation.batch_bytes);
+            (
+                index,
+                if is_at_fault { Failure::reject(self.cannot_write(code)) } else { outage.clone() },
+            )
+        };
+        Ok(failed.into_iter().map(classify).collect())
+    }
+
+    /// Only a record that filled its batch is sure to be. For any other, this prepares to find out.
+    fn is_at_fault(&self, record: &Record, code: Code, batch_bytes: usize) -> bool {
+        let was_alone = batch_bytes == 1 || record.parts().len() >= batch_bytes;
+        match code {
+            Code::MessageSizeTooLarge | Code::MessageBatchTooLarge if !was_alone => {
+                self.batch_bytes.fetch_min(batch_bytes.div_ceil(2), Ordering::Relaxed);
+            }
+            Code::InvalidRecord | Code::InvalidTimestamp if !was_alone => {
+                let mut suspects = self.suspects.lock();
+                if suspects.len() >= MAX_SUSPECTS {
+                    suspects.clear();
+                }
+                suspects.insert(record.id());
+            }
+            Code::MessageSizeTooLarge
+            | Code::MessageBatchTooLarge
+            | Code::InvalidRecord
+            | Code::InvalidTimestamp => {
+                self.suspects.lock().remove(&record.id());
+                return true;
+            }
+            _ => {}
+        }
+        false
+    }
+}

@@ -1,0 +1,117 @@
+//! Runs the examples on each handler's page, as they stand there.
+
+use std::fs;
+
+use rdkafka::Message;
+
+use crate::support::*;
+
+const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+const ORDERS: [&str; 2] = [r#"{"order_id":1,"total":120}"#, r#"{"order_id":2}"#];
+
+fn blocks(page: &str, language: &str) -> Vec<String> {
+    let text = fs::read_to_string(format!("{ROOT}/docs/{page}.md")).unwrap();
+    let opened = text.split(&format!("```{language}\n")).skip(1).collect::<Vec<_>>();
+    opened.iter().map(|block| block.split("```").next().unwrap().to_owned()).collect()
+}
+
+struct Outcome {
+    log: String,
+    receipts: Vec<String>,
+    dead: usize,
+}
+
+/// Runs each example on two orders, with topics of its own.
+async fn run_examples<const N: usize>(page: &str, url: &str) -> [Outcome; N] {
+    let mut outcomes = Vec::new();
+    for example in blocks(page, "toml") {
+        let (orders, receipts) = (Topic::new(1).await, Topic::new(1).await);
+        orders.send(ORDERS.map(|order| (0, "k".into(), order.into())));
+        let example = example
+            .replace("[\"orders\"]", &format!("['{}']", orders.name))
+            .replace("\"receipts\"", &format!("'{}'", receipts.name))
+            .replace("http://127.0.0.1:8080/orders", url);
+        let site = Site::new(&format!(
+            "app = '{}'\nadmin.listen = '127.0.0.1:0'\nkafka.brokers = ['{}']\n{example}",
+            orders.name,
+            brokers()
+        ));
+        std::os::unix::fs::symlink(format!("{ROOT}/examples"), site.path("examples")).unwrap();
+        let run = async |arguments| {
+            let variables =
+                [("DATABASE_URL", url), ("HOOK_TOKEN", "token"), ("HOOK_SECRET", "whsec_c2VjcmV0")];
+            Process::spawn(site.command(arguments).envs(variables), None).ended().await
+        };
+        run("check").await.assert(0, "ok");
+        let log = run("run --until-drained").await.assert(0, "").stderr.clone();
+        let dead = log.rsplit("dead=").next().unwrap().trim().parse().unwrap();
+        outcomes.push(Outcome {
+            log,
+            receipts: receipts.messages().iter().map(|it| text(it.payload())).collect(),
+            dead,
+        });
+    }
+    outcomes.try_into().ok().expect("each example is expected")
+}
+
+fn assert_shows(page: &str, language: &str, script: &str) {
+    assert_eq!(
+        blocks(page, language),
+        [fs::read_to_string(format!("{ROOT}/examples/scripts/{script}")).unwrap()]
+    );
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn exec() {
+    assert_shows("exec", "sh", "receipt.sh");
+    let [shell] = run_examples("exec", "").await;
+    assert_eq!(shell.receipts, ["receipt for order 1", "receipt for order 2"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn pipe() {
+    assert_shows("pipe", "python", "notify.py");
+    let [python, node, enrich] = run_examples("pipe", "").await;
+    for Outcome { log, dead, .. } in [python, node] {
+        assert!(
+            log.contains("order 1 is in") && log.contains("order 2 is in") && dead == 0,
+            "{log}"
+        );
+    }
+    assert_eq!(
+        (enrich.receipts, enrich.dead),
+        (vec![r#"{"order_id": 1, "total": 120, "large": true}"#.into()], 1)
+    );
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn http() {
+    let web = Web::new(|hit| if hit.body.contains("total") { 200 } else { 422 }).await;
+    let [hook] = run_examples("http", &web.url()).await;
+    assert_eq!(
+        (web.hits().iter().map(|hit| &*hit.body).collect::<Vec<_>>(), hook.dead),
+        (ORDERS.into(), 1)
+    );
+    assert!(
+        web.hits()[0].header("authorization") == Some("Bearer token")
+            && web.hits()[0].header("webhook-signature").is_some()
+    );
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn kafka() {
+    let [copy] = run_examples("kafka", "").await;
+    assert_eq!(copy.receipts, ORDERS);
+}
+
+#[cfg(feature = "postgres")]
+#[tokio::test(flavor = "multi_thread")]
+async fn postgres() {
+    let database = Database::new(&blocks("postgres", "sql")[0]).await;
+    let [store, mirror] = run_examples("postgres", &database.url()).await;
+    assert_eq!(
+        database.rows("SELECT order_id, total FROM orders ORDER BY 1").await,
+        ["1|120.00", "2|NULL"]
+    );
+    assert_eq!((store.dead, mirror.dead), (0, 0));
+}

@@ -1,0 +1,6 @@
+//! The `postgres` handler, against a real server.
+
+mod access;
+mod faults;
+mod rows;
+mod types;

@@ -1,0 +1,67 @@
+use kollector::{Handler, Job, PostgresOutput};
+use tokio_postgres::{Client, NoTls, SimpleQueryMessage};
+
+use super::{Proxy, quick_retry};
+
+/// A schema of one test, first on its client's `search_path`.
+pub struct Database {
+    pub schema: String,
+    pub client: Client,
+}
+
+pub fn server_url() -> String {
+    std::env::var("TEST_POSTGRES").expect("this test needs PostgreSQL: run it with scripts/test")
+}
+
+pub fn server_address() -> String {
+    server_url().split(['@', '/']).nth(3).unwrap().to_owned()
+}
+
+impl Database {
+    pub async fn new(setup: &str) -> Self {
+        let (client, connection) = tokio_postgres::connect(&server_url(), NoTls).await.unwrap();
+        tokio::spawn(connection);
+        let schema = format!("test_{:016x}", fastrand::u64(..));
+        let database = Self { schema: schema.clone(), client };
+        database
+            .rows(&format!(
+                "CREATE SCHEMA {schema}; SET search_path = {schema}; SET TimeZone = UTC; {setup}"
+            ))
+            .await;
+        database
+    }
+
+    pub fn url(&self) -> String {
+        format!("{}?sslmode=disable&options=-csearch_path%3D{}", server_url(), self.schema)
+    }
+
+    pub fn url_through(&self, proxy: &Proxy) -> String {
+        self.url().replace(&server_address(), &proxy.address)
+    }
+
+    pub fn output(&self, table: &str) -> PostgresOutput {
+        PostgresOutput::new(&self.url(), table).unwrap()
+    }
+
+    /// Each row's cells, joined by `|`.
+    pub async fn rows(&self, sql: &str) -> Vec<String> {
+        let show = |message| {
+            let SimpleQueryMessage::Row(row) = message else { return None };
+            Some(
+                (0..row.len())
+                    .map(|index| row.get(index).unwrap_or("NULL"))
+                    .collect::<Vec<_>>()
+                    .join("|"),
+            )
+        };
+        self.client.simple_query(sql).await.unwrap().into_iter().filter_map(show).collect()
+    }
+
+    pub async fn count(&self, table: &str) -> usize {
+        self.rows(&format!("SELECT count(*) FROM {table}")).await[0].parse().unwrap()
+    }
+}
+
+pub fn storing(output: PostgresOutput) -> Job {
+    Job::new("job").handler(Handler::postgres(output)).retry(quick_retry(2))
+}
