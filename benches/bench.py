@@ -1,16 +1,22 @@
 """The benchmark's rows and their targets. docs/performance.md describes the method."""
 
 import argparse
+import math
 import os
 import shutil
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from statistics import median
+from typing import Any
 
 from contestants import OUTPUT, WAIT_MS, WORK, Contestants, Topic, install_peers
 from process import Run
+from services import Copies, Programs, Webhooks
+from tables import Tables
 
-ROWS = ["dispatch", "wait", "skew", "file", "envelope", "latency", "idle", "memory"]
+ROWS = ["dispatch", "wait", "skew", "file", "envelope", "postgres", "http", "kafka", "python"]
+ROWS += ["upsert", "lines", "exec", "large", "latency", "idle", "memory"]
+PYTHON_BATCH = 500
 MEMORY_MIB = 192
 OURS = "Kollector"
 
@@ -22,8 +28,10 @@ def middle(runs: list[Run], fact: str = "rate") -> float:
 
 
 class Bench:
-    def __init__(self, brokers: str, rounds: int):
+    def __init__(self, brokers: str, database: str, rounds: int):
         self.run = Contestants(brokers)
+        self.tables, self.programs = Tables(self.run, database), Programs(self.run)
+        self.webhooks, self.copies = Webhooks(self.run), Copies(self.run)
         self.rounds = rounds
         self.missed = 0
 
@@ -33,6 +41,11 @@ class Bench:
         # The broker's code for fetches is compiled while it runs.
         self.run.read("bare", topic)
         return topic
+
+    @cached_property
+    def fewer_orders(self) -> Topic:
+        """For work that is ten times as slow."""
+        return self.run.produce(16, 600_000)
 
     def interleave(self, contestants: dict[str, Callable[[], Run]], more: int = 0) -> Results:
         results: Results = {name: [] for name in contestants}
@@ -57,6 +70,16 @@ class Bench:
 
     def judge_memory(self, runs: list[Run], what: str = "peak MiB") -> None:
         self.judge(what, max(run.peak_mib for run in runs), most=MEMORY_MIB)
+
+    def judge_by_rule(self, results: Results, limit: str = "") -> None:
+        """Twice the fastest peer, or 80% of the limit where that is lower."""
+        rates = {name: middle(runs) for name, runs in results.items()}
+        ours, most = rates.pop(OURS), rates.pop(limit, math.inf)
+        share = f", {ours / most:.0%} of {limit}" if limit else ""
+        print(f"  {ours / max(rates.values()):.2f} times the fastest peer{share}")
+        target = min(2 * max(rates.values()), 0.8 * most)
+        self.judge("share of the lower target", ours / target, least=1)
+        self.judge_memory(results[OURS])
 
     def against_bare(
         self, wait_ms: int, workers: int, peer: tuple[int, int], share: float
@@ -104,20 +127,86 @@ class Bench:
                 OURS: lambda: self.run.kollector_files(orders, encoding),
                 "dd": lambda: self.run.dd(orders),
                 "kcat": lambda: self.run.kcat(orders, *kcat_flags),
-                "mq-bridge": lambda: self.run.mq_bridge(orders, mq_bridge_format),
+                "mq-bridge": lambda: self.run.mq_bridge_files(orders, mq_bridge_format),
             }
         )
-        ours, disk, *peers = map(middle, results.values())
-        print(f"  {ours / max(peers):.2f} times the fastest peer, {ours / disk:.0%} of dd")
-        self.judge("share of the lower target", ours / min(2 * max(peers), 0.8 * disk), least=1)
-        self.judge_memory(results[OURS])
-        shutil.rmtree(OUTPUT)
+        self.judge_by_rule(results, "dd")
 
     def file(self) -> None:
         self.files("value", [], "raw")
 
     def envelope(self) -> None:
         self.files("envelope", ["-J"], "json")
+
+    def postgres(self) -> None:
+        contestants = {
+            OURS: lambda: self.tables.kollector(self.orders),
+            "psql": lambda: self.tables.copies(self.orders),
+            "mq-bridge": lambda: self.tables.mq_bridge(self.orders),
+        }
+        self.judge_by_rule(self.interleave(contestants), "psql")
+
+    def http(self) -> None:
+        contestants = {
+            OURS: lambda: self.webhooks.kollector(self.fewer_orders),
+            "wrk": lambda: self.webhooks.wrk(self.fewer_orders),
+            "mq-bridge": lambda: self.webhooks.mq_bridge(self.fewer_orders),
+        }
+        self.judge_by_rule(self.interleave(contestants), "wrk")
+
+    def kafka(self) -> None:
+        contestants = {
+            OURS: lambda: self.copies.kollector(self.orders),
+            "mq-bridge": lambda: self.copies.mq_bridge(self.orders),
+        }
+        self.judge_by_rule(self.interleave(contestants))
+
+    def python(self) -> None:
+        contestants = {
+            OURS: lambda: self.programs.kollector(self.orders, PYTHON_BATCH),
+            "files": lambda: self.programs.from_files(self.orders, PYTHON_BATCH),
+            "mq-bridge": lambda: self.programs.peer(self.orders, "mq-bridge"),
+            "confluent-kafka": lambda: self.programs.peer(self.orders, "confluent-kafka"),
+        }
+        self.judge_by_rule(self.interleave(contestants), "files")
+
+    def compare(self, contestants: dict[str, Callable[[], Run]]) -> None:
+        """For work with no target but its memory."""
+        self.judge_memory(self.interleave(contestants)[OURS])
+
+    def upsert(self) -> None:
+        ours = partial(self.tables.kollector, self.fewer_orders, "customer")
+        peer = partial(self.tables.mq_bridge, self.fewer_orders, "customer")
+        self.compare({OURS: ours, "mq-bridge": peer})
+
+    def lines(self) -> None:
+        self.against_files(self.fewer_orders, 0)
+
+    def exec(self) -> None:
+        topic = self.run.produce(16, 10_000)
+        ours = partial(self.programs.exec, topic)
+        self.compare({OURS: ours, "xargs": partial(self.programs.xargs, topic)})
+
+    def large(self) -> None:
+        topic = self.run.produce(16, 10_000, size=100_000)
+        for name, row in {
+            "postgres": self.tables,
+            "http": self.webhooks,
+            "kafka": self.copies,
+        }.items():
+            print(f" {name}")
+            self.against_mq_bridge(topic, row)
+        print(" python")
+        self.against_files(topic, PYTHON_BATCH)
+
+    def against_mq_bridge(self, topic: Topic, row: Any) -> None:
+        self.compare(
+            {OURS: partial(row.kollector, topic), "mq-bridge": partial(row.mq_bridge, topic)}
+        )
+
+    def against_files(self, topic: Topic, batch: int) -> None:
+        ours = partial(self.programs.kollector, topic, batch)
+        self.compare({OURS: ours, "files": partial(self.programs.from_files, topic, batch)})
 
     def memory(self) -> None:
         for records in [1_000_000, 10_000_000]:
@@ -156,10 +245,12 @@ def main() -> None:
         parser.error(f"no such row: {', '.join(unknown)}")
     WORK.mkdir(parents=True, exist_ok=True)
     install_peers()
-    bench = Bench(os.environ["TEST_KAFKA"], arguments.rounds)
+    bench = Bench(os.environ["TEST_KAFKA"], os.environ["TEST_POSTGRES"], arguments.rounds)
     for row in arguments.rows or ROWS:
         print(row)
         getattr(bench, row)()
+        for folder in [OUTPUT, *WORK.glob("lines-*")]:
+            shutil.rmtree(folder, ignore_errors=True)
     raise SystemExit(f"{bench.missed} targets missed" if bench.missed else 0)
 
 

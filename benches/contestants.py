@@ -1,5 +1,6 @@
 """Each contestant: how it is run, and the check that it did the work."""
 
+import json
 import math
 import os
 import shutil
@@ -9,12 +10,14 @@ import time
 import uuid
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from process import Process, Run, Written, require
 
 TARGET = Path("target")
 WORK = TARGET / "bench"
 OUTPUT = WORK / "output"
+PYTHON = WORK / "python/bin/python"
 HERE = Path(__file__).parent
 WAIT_MS = 10
 
@@ -25,6 +28,14 @@ class Topic:
     records: int
     checksum: int
     hottest: int
+    # The number of keys, and the sum of their last order ids.
+    latest: list[int]
+
+    @property
+    def digest(self) -> tuple[int, int, int]:
+        """The count, the sum and the sum of squares of its order ids."""
+        ids = self.records
+        return ids, ids * (ids - 1) // 2, (ids - 1) * ids * (2 * ids - 1) // 6
 
 
 def fresh_output() -> Path:
@@ -50,12 +61,15 @@ class Contestants:
     def __init__(self, brokers: str):
         self.brokers = brokers
 
-    def rust(self, *arguments: object) -> Run:
-        return Process([TARGET / "release/examples/contestant", self.brokers, *arguments]).wait()
+    def start_rust(self, *arguments: object) -> Process:
+        return Process([TARGET / "release/examples/contestant", self.brokers, *arguments])
 
-    def produce(self, partitions: int, records: int, skew: float = 0) -> Topic:
+    def rust(self, *arguments: object) -> Run:
+        return self.start_rust(*arguments).wait()
+
+    def produce(self, partitions: int, records: int, skew: float = 0, size: int = 211) -> Topic:
         name = f"bench-{uuid.uuid4().hex[:8]}"
-        facts = self.rust("produce", name, partitions, records, skew).facts
+        facts = self.rust("produce", name, partitions, records, skew, size).facts
         require(facts["records"] == records, "the topic holds each record once")
         return Topic(name, **facts)
 
@@ -84,26 +98,42 @@ class Contestants:
         return run
 
     def check_output(self, topic: Topic) -> None:
-        ids = topic.records
-        sums = (ids * (ids - 1) // 2, (ids - 1) * ids * (2 * ids - 1) // 6)
         digest = self.rust("digest", OUTPUT).facts
         found = (digest["records"], int(digest["sum"]), int(digest["squares"]))
-        require(found == (ids, *sums), f"the output holds each record once: {digest}")
+        require(found == topic.digest, f"the output holds each record once: {digest}")
 
-    def binary(self, topic: Topic, handler: str, jobs: int = 1, flags: str = "") -> Process:
+    def binary(
+        self,
+        topic: Topic,
+        handler: str,
+        jobs: int = 1,
+        flags: str = "",
+        more: str = "",
+        values: str = "bytes",
+    ) -> Process:
         lines = [f'app = "bench-{uuid.uuid4().hex[:8]}"', f'kafka.brokers = ["{self.brokers}"]']
-        lines.append('admin.listen = "127.0.0.1:0"')
+        lines += ['admin.listen = "127.0.0.1:0"', more]
+        source = f'type = "kafka", topics = ["{topic.name}"], format = "{values}"'
         for job in range(jobs):
-            lines.append(f'jobs.j{job}.source = {{ type = "kafka", topics = ["{topic.name}"] }}')
+            lines.append(f"jobs.j{job}.source = {{ {source} }}")
             lines.append(f"jobs.j{job}.handler = {{ {handler} }}")
         (WORK / "appdata.toml").write_text("\n".join(lines))
         command = [TARGET / "release/kollector", "run", "-c", WORK / "appdata.toml"]
         return Process(["env", "KOLLECTOR_LOG=error", *command, *flags.split()])
 
+    def draining(
+        self, topic: Topic, handler: str, more: str = "", values: str = "bytes"
+    ) -> Process:
+        return self.binary(topic, handler, flags="--until-drained", more=more, values=values)
+
+    def mq_bridge(self, topic: Topic, route: dict[str, Any]) -> Process:
+        script = HERE / "peers/mq_bridge_route.py"
+        return Process([PYTHON, script, self.brokers, topic.name, json.dumps(route)])
+
     def kollector_files(self, topic: Topic, encoding: str) -> Run:
         """Timed from a tenth of its bytes until its last file is synced and moved into place."""
         handler = f'type = "file", path = "{fresh_output().name}", encoding = "{encoding}"'
-        process = self.binary(topic, handler, flags="--until-drained")
+        process = self.draining(topic, handler)
         growth = process.watch_writes(quiet_seconds=math.inf)
         run = process.wait()
         self.check_output(topic)
@@ -137,12 +167,10 @@ class Contestants:
         self.check_output(topic)
         return timed_whole(run, topic.records)
 
-    def mq_bridge(self, topic: Topic, file_format: str) -> Run:
+    def mq_bridge_files(self, topic: Topic, file_format: str) -> Run:
         """It never ends, so it is timed to its last write. That spares it the last sync."""
-        script = [WORK / "python/bin/python", HERE / "peers/mq_bridge_files.py"]
-        process = Process(
-            [*script, self.brokers, topic.name, fresh_output() / "lines", file_format]
-        )
+        output = {"path": str(fresh_output() / "lines"), "format": file_format}
+        process = self.mq_bridge(topic, {"output": {"file": output}})
         growth = process.watch_writes(quiet_seconds=3)
         run = process.wait(signal.SIGKILL)
         self.check_output(topic)
@@ -161,7 +189,7 @@ class Contestants:
 
     def start(self, topic: Topic) -> Run:
         process = self.binary(topic, 'type = "stdout"')
-        line = process.child.stdout.readline() if process.child.stdout else b""
+        line = process.read_line()
         seconds = time.monotonic() - process.started
         require(b"order_id" in line, "it printed a record")
         run = process.wait(signal.SIGKILL)
@@ -176,8 +204,8 @@ def install_peers() -> None:
     java = HERE / "peers/parallel-consumer"
     if not (WORK / "installed").exists():
         run("python3", "-m", "venv", WORK / "python")
-        run(WORK / "python/bin/pip", "install", "mq-bridge==1.2.0")
         jars = f"-DoutputDirectory={(WORK / 'jars').resolve()}"
         run("mvn", "--batch-mode", "--file", java / "pom.xml", "dependency:copy-dependencies", jars)
         (WORK / "installed").touch()
+    run(WORK / "python/bin/pip", "install", "-qq", "mq-bridge==1.2.0", "confluent-kafka==2.16.2")
     run("javac", "-proc:none", "-cp", f"{WORK}/jars/*", "-d", WORK / "classes", java / "Peer.java")

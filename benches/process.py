@@ -5,13 +5,13 @@ import os
 import subprocess
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import IO, Any
 
 TIME_LIMIT_SECONDS = 300
 
-# A time, and the bytes written by then.
+# A time, and how much was written by then.
 Written = tuple[float, int]
 
 
@@ -23,6 +23,10 @@ class Run:
     cpu_seconds: float
     peak_mib: float
     facts: dict[str, Any] = field(default_factory=dict)
+
+    @staticmethod
+    def together(runs: list["Run"], seconds: float) -> "Run":
+        return Run(seconds, sum(it.cpu_seconds for it in runs), sum(it.peak_mib for it in runs))
 
 
 class Process:
@@ -44,19 +48,16 @@ class Process:
             fields = stat.read().rpartition(")")[2].split()
         return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
+    def read_line(self) -> bytes:
+        return self.child.stdout.readline() if self.child.stdout else b""
+
     def watch_writes(self, quiet_seconds: float) -> list[Written]:
-        """Follows its output until it ends, or has written and then kept quiet that long."""
-        growth: list[Written] = []
-        while not self.has_ended():
+        def written() -> int:
             with open(f"/proc/{self.child.pid}/io") as counters:
-                size = int(counters.read().partition("wchar:")[2].split()[0])
-            # A client also writes a few bytes to wake its own threads.
-            if size > (growth[-1][1] if growth else 0) + 10_000:
-                growth.append((time.monotonic(), size))
-            elif growth and time.monotonic() > growth[-1][0] + quiet_seconds:
-                break
-            time.sleep(0.01)
-        return growth
+                return int(counters.read().partition("wchar:")[2].split()[0])
+
+        # A client also writes a few bytes to wake its own threads.
+        return follow(self, written, quiet_seconds, noise=10_000)
 
     def wait(self, signal: int | None = None) -> Run:
         """Waits for its end. Unless it is sent a signal first, it must succeed."""
@@ -69,6 +70,25 @@ class Process:
             raise SystemExit(f"failed: {' '.join(self.command)}")
         seconds, cpu_seconds = time.monotonic() - self.started, usage.ru_utime + usage.ru_stime
         return Run(seconds, cpu_seconds, usage.ru_maxrss / 1024, json.loads(output or b"{}"))
+
+
+def follow(
+    process: Process,
+    measure: Callable[[], int],
+    quiet_seconds: float,
+    noise: int = 0,
+    every: float = 0.01,
+) -> list[Written]:
+    """Follows its output until it ends, or has written and then kept quiet that long."""
+    growth: list[Written] = []
+    while not process.has_ended():
+        size = measure()
+        if size > (growth[-1][1] if growth else 0) + noise:
+            growth.append((time.monotonic(), size))
+        elif growth and time.monotonic() > growth[-1][0] + quiet_seconds:
+            break
+        time.sleep(every)
+    return growth
 
 
 def require(condition: bool, claim: str) -> None:

@@ -5,27 +5,49 @@ use std::io::{BufRead, BufReader};
 use std::path::Path;
 use std::time::Duration;
 
-use rdkafka::ClientConfig;
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
 use rdkafka::client::DefaultClientContext;
+use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::producer::{BaseRecord, DefaultProducerContext, Producer, ThreadedProducer};
+use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 use serde_json::{Value, json};
 
 use crate::{Result, tally};
 
 const KEYS: usize = 100_000;
-const VALUE_BYTES: usize = 211;
 const PATIENCE: Duration = Duration::from_secs(120);
 
+fn admin(brokers: &str) -> Result<AdminClient<DefaultClientContext>> {
+    Ok(ClientConfig::new().set("bootstrap.servers", brokers).create()?)
+}
+
+pub async fn delete_topic(brokers: &str, topic: &str) -> Result<Value> {
+    let deleted = admin(brokers)?.delete_topics(&[topic], &AdminOptions::new()).await?.remove(0);
+    Ok(deleted.map(|_| json!({})).map_err(|(_, code)| code)?)
+}
+
+pub fn watch(brokers: &str, topic: &str, records: u64) -> Result<Value> {
+    let consumer: BaseConsumer = ClientConfig::new().set("bootstrap.servers", brokers).create()?;
+    let (mut ends, tally, mut seen) = (TopicPartitionList::new(), tally::Tally::new(records), 0);
+    ends.add_partition_range(topic, 0, 15);
+    ends.set_all_offsets(Offset::End)?;
+    while !tally.is_complete() {
+        let found = consumer.offsets_for_times(ends.clone(), PATIENCE)?;
+        let total =
+            found.elements().iter().filter_map(|it| it.offset().to_raw()).sum::<i64>() as u64;
+        tally.add(total - std::mem::replace(&mut seen, total), 0);
+        std::thread::sleep(Duration::from_millis(20));
+    }
+    Ok(tally.result())
+}
+
 pub async fn create_topic(brokers: &str, topic: &str, partitions: i32) -> Result<()> {
-    let admin: AdminClient<DefaultClientContext> =
-        ClientConfig::new().set("bootstrap.servers", brokers).create()?;
     let new = NewTopic::new(topic, partitions, TopicReplication::Fixed(1));
-    let created = admin.create_topics([&new], &AdminOptions::new()).await?.remove(0);
+    let created = admin(brokers)?.create_topics([&new], &AdminOptions::new()).await?.remove(0);
     Ok(created.map(drop).map_err(|(_, code)| code)?)
 }
 
-fn order(id: u64, customer: usize, random: &mut fastrand::Rng) -> String {
+fn order(id: u64, customer: usize, value_bytes: usize, random: &mut fastrand::Rng) -> String {
     let mut order = format!(
         concat!(
             r#"{{"order_id":{},"customer":"customer-{:06}","quantity":{},"total":{}.{:02},"#,
@@ -43,11 +65,11 @@ fn order(id: u64, customer: usize, random: &mut fastrand::Rng) -> String {
         ["new", "paid", "packed", "shipped"][random.usize(..4)],
         ["DE", "US", "JP", "BR", "IN", "FR"][random.usize(..6)],
     );
-    while order.len() < VALUE_BYTES - 2 {
+    while order.len() < value_bytes - 2 {
         order += ["leave ", "at ", "the ", "door ", "gift ", "wrap ", "call ", "first "]
             [random.usize(..8)];
     }
-    order.truncate(VALUE_BYTES - 2);
+    order.truncate(value_bytes - 2);
     order + "\"}"
 }
 
@@ -57,6 +79,7 @@ pub async fn produce(
     partitions: i32,
     records: u64,
     skew: f64,
+    value_bytes: usize,
 ) -> Result<Value> {
     create_topic(brokers, topic, partitions).await?;
     let producer: ThreadedProducer<DefaultProducerContext> = ClientConfig::new()
@@ -72,11 +95,13 @@ pub async fn produce(
     };
     let totals: Vec<f64> = (1..=KEYS).scan(0.0, add_weight).collect();
     let (mut random, mut counts) = (fastrand::Rng::with_seed(1), vec![0u64; KEYS]);
+    let mut latest = vec![None; KEYS];
     for id in 0..records {
         let point = random.f64() * totals[KEYS - 1];
         let customer = totals.partition_point(|total| *total < point);
-        counts[customer] += 1;
-        let (key, value) = (format!("customer-{customer:06}"), order(id, customer, &mut random));
+        (counts[customer], latest[customer]) = (counts[customer] + 1, Some(id));
+        let (key, value) =
+            (format!("customer-{customer:06}"), order(id, customer, value_bytes, &mut random));
         while producer.send(BaseRecord::to(topic).key(&key).payload(&value)).is_err() {
             std::thread::sleep(Duration::from_millis(5));
         }
@@ -91,7 +116,15 @@ pub async fn produce(
         "records": ends.iter().sum::<u64>(),
         "checksum": tally::checksum(ends.iter().map(|end| end * end.saturating_sub(1) / 2).sum()),
         "hottest": counts.iter().max(),
+        "latest": [latest.iter().flatten().count() as u64, latest.iter().flatten().sum::<u64>()],
     }))
+}
+
+/// From a value, or from an envelope in which it is escaped.
+pub fn order_id(text: &[u8]) -> Option<u64> {
+    let after = &text[memchr::memmem::find(text, b"order_id")?..];
+    let digits = after.split(|it| !it.is_ascii_digit()).find(|it| !it.is_empty())?;
+    str::from_utf8(digits).ok()?.parse().ok()
 }
 
 /// Squares are summed too, so that a lost record and a repeated one cannot cancel out.
@@ -105,10 +138,7 @@ pub fn digest(path: &Path) -> Result<Value> {
             continue;
         }
         for line in BufReader::new(File::open(path)?).lines() {
-            let line = line?;
-            let after = line.split_once("order_id").ok_or("a line holds no order")?.1;
-            let digits = after.split(|it: char| !it.is_ascii_digit()).find(|it| !it.is_empty());
-            let id: u128 = digits.unwrap_or_default().parse()?;
+            let id = u128::from(order_id(line?.as_bytes()).ok_or("a line holds no order")?);
             (lines, sum, squares) = (lines + 1, sum + id, squares + id * id);
         }
     }

@@ -5,6 +5,7 @@ mod data;
 mod latency;
 mod library;
 mod tally;
+mod webhook;
 
 use std::path::PathBuf;
 
@@ -22,7 +23,13 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     /// Creates and fills a topic. Key i has the weight i^-skew
-    Produce { topic: String, partitions: i32, records: u64, skew: f64 },
+    Produce { topic: String, partitions: i32, records: u64, skew: f64, value_bytes: usize },
+    /// Deletes a topic
+    Delete { topic: String },
+    /// Times another program's writing of this many records to a topic of 16 partitions
+    Watch { topic: String, records: u64 },
+    /// Prints a port, and answers this many POSTs there, each after this long
+    Webhook { records: u64, wait_ms: u64 },
     /// Counts the lines under a path, and sums their order ids
     Digest { path: PathBuf },
     /// Reads a topic with librdkafka's batch call, copying the values out
@@ -41,9 +48,12 @@ enum Command {
 async fn main() -> Result<()> {
     let Arguments { brokers, command } = Arguments::parse();
     let result = match command {
-        Command::Produce { topic, partitions, records, skew } => {
-            data::produce(&brokers, &topic, partitions, records, skew).await?
+        Command::Produce { topic, partitions, records, skew, value_bytes } => {
+            data::produce(&brokers, &topic, partitions, records, skew, value_bytes).await?
         }
+        Command::Delete { topic } => data::delete_topic(&brokers, &topic).await?,
+        Command::Watch { topic, records } => data::watch(&brokers, &topic, records)?,
+        Command::Webhook { records, wait_ms } => webhook::serve(records, wait_ms).await?,
         Command::Digest { path } => data::digest(&path)?,
         Command::Bare { topic, records } => bare::read(&brokers, &topic, records)?,
         Command::Library { topic, records, wait_ms, workers } => {
