@@ -48,6 +48,9 @@ mod record;
 
 mod config;
 
+#[cfg(feature = "mimalloc")]
+mod allocator;
+
 pub use app::{AppManager, Config, Error, Job, JobHandle, Status};
 pub use config::{ConfigError, Mistake};
 pub use handler::{
@@ -70,12 +73,6 @@ pub mod destination {
         Ack, Acks, BoxFuture, Calls, Destination, Limits, Opened, Report, Sink, Stream,
     };
 }
-
-/// librdkafka allocates each message on one thread and frees it on another, which costs the
-/// system's allocator half of the throughput.
-#[cfg(feature = "mimalloc")]
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// Compiles and runs the examples in the docs.
 #[cfg(doctest)]

@@ -26,7 +26,7 @@ impl Destination for Topic {
     fn limits(&self) -> Limits {
         Limits {
             // The producer holds a copy of each call's records.
-            max_calls: 16,
+            max_calls: 8,
             timeout_is_outage: true,
             timeout_hint: "; Kafka has not acknowledged the write",
             ..Limits::new(Calls::Batch { max_records: 2048, max_bytes: 1 << 20 })

@@ -5,8 +5,7 @@ use std::io::Write;
 use base64::Engine;
 use jiff::Timestamp;
 
-use super::escape::append_plain_string;
-use super::format::check_json;
+use super::json::{append_compact, append_plain_string, check_json};
 use super::{BadValue, Format, Record};
 use crate::config::{Setting, Value};
 
@@ -166,29 +165,6 @@ fn append_field(opening: &[u8], bytes: Option<&[u8]>, out: &mut Vec<u8>) {
         let text = base64::engine::general_purpose::STANDARD.encode(bytes);
         write!(out, "_base64\":\"{text}\"").expect("a Vec takes any write");
     }
-}
-
-/// Copies valid JSON without the white space between its tokens. Parsing and printing it
-/// instead would change the digits of its numbers.
-fn append_compact(json: &[u8], out: &mut Vec<u8>) {
-    // No early exit, so that the compiler can vectorise the common case.
-    if json.iter().fold(u8::MAX, |least, &byte| least.min(byte)) > b' ' {
-        return out.extend_from_slice(json);
-    }
-    let (mut copied, mut index) = (0, 0);
-    while let Some(&byte) = json.get(index) {
-        index += 1;
-        if byte == b'"' {
-            while json.get(index).is_some_and(|&byte| byte != b'"') {
-                index += if json[index] == b'\\' { 2 } else { 1 };
-            }
-            index += 1;
-        } else if byte <= b' ' {
-            out.extend_from_slice(&json[copied..index - 1]);
-            copied = index;
-        }
-    }
-    out.extend_from_slice(&json[copied..]);
 }
 
 #[cfg(test)]

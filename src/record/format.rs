@@ -1,6 +1,6 @@
 //! What a source's values are.
 
-use super::{BadValue, Record};
+use super::{BadValue, Record, check_json};
 use crate::config::{Setting, Value};
 
 /// What a source's values are.
@@ -25,12 +25,6 @@ impl Format {
                 .find_map(|(index, record)| Some((index, check_json(record.value()?).err()?))),
         }
     }
-}
-
-pub(crate) fn check_json(bytes: &[u8]) -> Result<(), BadValue> {
-    let text = simdutf8::basic::from_utf8(bytes).map_err(BadValue::not_json)?;
-    // Skipping a value does not recurse, so no nesting can overflow the stack.
-    serde_json::from_str::<serde::de::IgnoredAny>(text).map(drop).map_err(BadValue::not_json)
 }
 
 impl Setting for Format {

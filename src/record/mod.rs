@@ -2,9 +2,9 @@
 
 mod chunk;
 mod encoding;
-mod escape;
 mod format;
 mod headers;
+mod json;
 
 use std::fmt;
 use std::sync::Arc;
@@ -14,9 +14,11 @@ pub(crate) use chunk::{ChunkBuilder, Parts};
 pub use encoding::Encoding;
 pub(crate) use encoding::{LineEncoder, append_as_json};
 pub use format::Format;
-pub(crate) use format::check_json;
 pub use headers::Header;
 use headers::Headers;
+pub(crate) use json::check_json;
+#[cfg(feature = "postgres")]
+pub(crate) use json::{Fields, split_object};
 
 /// A record's position in its partition. Offsets rise, and may have gaps.
 pub type Offset = i64;

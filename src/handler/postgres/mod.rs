@@ -3,7 +3,6 @@
 mod connection;
 mod database;
 mod errors;
-mod fields;
 mod plan;
 mod progress;
 mod row;
@@ -25,7 +24,7 @@ use super::Setup;
 use crate::model::{
     Acks, BoxFuture, Calls, Destination, Failure, Limits, Opened, Problem, Report, Sink, Stream,
 };
-use crate::record::{Format, Origin, Record};
+use crate::record::{Format, Origin, Record, split_object};
 
 const OPEN_TIMEOUT: Duration = Duration::from_secs(15);
 
@@ -62,7 +61,7 @@ impl Postgres {
                 .ok_or_else(refusal);
         };
         let mut fields = Vec::new();
-        fields::split(value, &mut fields).map_err(|why| row::no_object(&why).failure())?;
+        split_object(value, &mut fields)?;
         let is_listed =
             |name: &str| output.columns.iter().chain(&output.upsert_key).any(|it| it == name);
         fields.retain(|(name, _)| output.columns.is_empty() || is_listed(name));
@@ -78,7 +77,7 @@ impl Destination for Postgres {
             max_calls: self.0.output.connections.max(1),
             sequential: true,
             timeout_is_outage: true,
-            ..Limits::new(Calls::Batch { max_records: 8192, max_bytes: 2 << 20 })
+            ..Limits::new(Calls::Batch { max_records: 16_384, max_bytes: 4 << 20 })
         }
     }
 

@@ -10,6 +10,9 @@ use crate::record::Record;
 /// The signature, no flags, and no extension.
 const COPY_HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
 
+/// The server takes in each piece whole before it parses any, so small ones stay in its cache.
+const PIECE_BYTES: usize = 60 * 1024;
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Action {
     Append,
@@ -21,32 +24,41 @@ pub(super) enum Action {
 pub(super) struct Group {
     pub action: Action,
     pub columns: Vec<usize>,
+    full: Vec<Vec<u8>>,
     data: Vec<u8>,
 }
 
 impl Group {
     pub fn new(action: Action, columns: &[usize]) -> Self {
-        Self { action, columns: columns.to_vec(), data: COPY_HEADER.to_vec() }
+        Self { action, columns: columns.to_vec(), full: Vec::new(), data: COPY_HEADER.to_vec() }
     }
 
     /// Its columns that the cells lack are null.
     #[inline]
-    fn add(&mut self, mut cells: &[Cell], bytes: &[u8]) {
+    fn add(&mut self, cells: &[Cell], bytes: &[u8]) {
+        if self.data.len() >= PIECE_BYTES {
+            self.full
+                .push(std::mem::replace(&mut self.data, Vec::with_capacity(PIECE_BYTES + 4096)));
+        }
         self.data.extend_from_slice(&(self.columns.len() as i16).to_be_bytes());
+        // Cells that lie next to each other are copied together.
+        let (mut cells, mut run) = (cells.iter().peekable(), 0..0);
         for column in &self.columns {
-            match cells.split_first().filter(|(cell, _)| cell.0 == *column) {
-                Some(((_, at), rest)) => {
-                    self.data.extend_from_slice(&bytes[at.clone()]);
-                    cells = rest;
+            match cells.next_if(|cell| cell.0 == *column) {
+                Some((_, at)) if at.start == run.end => run.end = at.end,
+                cell => {
+                    self.data.extend_from_slice(&bytes[run]);
+                    self.data.extend(cell.is_none().then_some([0xff; 4]).iter().flatten());
+                    run = cell.map_or(0..0, |(_, at)| at.clone());
                 }
-                None => self.data.extend_from_slice(&[0xff; 4]),
             }
         }
+        self.data.extend_from_slice(&bytes[run]);
     }
 
-    pub fn into_data(mut self) -> Vec<u8> {
+    pub fn into_pieces(mut self) -> impl Iterator<Item = Vec<u8>> {
         self.data.extend_from_slice(&[0xff; 2]);
-        self.data
+        self.full.into_iter().chain([self.data])
     }
 }
 
@@ -83,14 +95,13 @@ impl Plan {
         for record in records {
             reader.bytes.clear();
             reader.read(record)?;
-            columns.clear();
-            columns.extend(reader.cells.iter().map(|cell| cell.0));
-            if self.groups.get(index).is_none_or(|group| group.columns != columns) {
-                columns.extend(&filled);
+            let shape = reader.cells.iter().map(|cell| cell.0);
+            if !matches!(&self.groups[..], [only] if shape.clone().eq(only.columns.iter().copied()))
+            {
+                columns.clear();
+                columns.extend(shape.chain(filled.iter().copied()));
                 columns.sort();
                 columns.dedup();
-            }
-            if self.groups.len() != 1 || self.groups[0].columns != columns {
                 // A key's rows are inserted in order, as a serial column or a trigger would show.
                 let earliest = by_key.get(&record.key()).copied().unwrap_or(0);
                 index = by_shape
@@ -98,7 +109,7 @@ impl Plan {
                     .copied()
                     .filter(|it| *it >= earliest)
                     .unwrap_or(self.groups.len());
-                by_key.extend(record.key().map(|key| (Some(key), index)));
+                by_key.extend(record.key().filter(|_| index > 0).map(|key| (Some(key), index)));
             }
             if index == self.groups.len() {
                 by_shape.insert(columns.clone(), index);

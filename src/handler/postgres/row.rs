@@ -3,9 +3,8 @@
 use std::ops::Range;
 
 use super::errors::{Cause, Trouble};
-use super::fields::{Fields, split};
 use super::schema::{Column, Schema, Use};
-use crate::record::Record;
+use crate::record::{Fields, Record, split_object};
 
 /// A column's index, and where its value lies in binary, behind its length.
 pub(super) type Cell = (usize, Range<usize>);
@@ -24,10 +23,6 @@ fn bad_row(message: String) -> Trouble {
 }
 
 pub(super) const NULL_VALUE: &str = "the value is null, which deletes only with `upsert_key`";
-
-pub(super) fn no_object(why: &str) -> Trouble {
-    bad_row(format!("the value is no JSON object: {why}"))
-}
 
 impl<'a> RowReader<'a> {
     pub fn new(schema: &'a Schema) -> Self {
@@ -59,7 +54,7 @@ impl<'a> RowReader<'a> {
     }
 
     fn read_value(&mut self, value: &'a [u8]) -> Result<(), Trouble> {
-        split(value, &mut self.fields).map_err(|why| no_object(&why))?;
+        split_object(value, &mut self.fields).map_err(|bad| bad_row(bad.to_string()))?;
         for index in 0..self.fields.len() {
             let ((name, json), likely) =
                 (&self.fields[index], self.cells.last().map_or(0, |cell| cell.0 + 1));
@@ -98,7 +93,7 @@ impl<'a> RowReader<'a> {
             Ok(_) => Ok(()),
             Err(index) => {
                 let key = record.key().ok_or_else(lacking)?;
-                let json = match split(key, &mut self.fields) {
+                let json = match split_object(key, &mut self.fields) {
                     Ok(()) => self
                         .fields
                         .iter()

@@ -82,7 +82,9 @@ async fn copy(
         .prepared(&format!("COPY {table} ({columns}) FROM STDIN (FORMAT binary)"))
         .await?;
     let mut sink = pin!(connection.client.copy_in(&statement).await?);
-    sink.feed(bytes::Bytes::from(group.into_data())).await?;
+    for piece in group.into_pieces() {
+        sink.feed(bytes::Bytes::from(piece)).await?;
+    }
     sink.finish().await?;
     Ok(())
 }

@@ -59,8 +59,8 @@ async fn a_bad_row_is_buried_alone() {
         (r#"{"id":null}"#, "23502"),
         (r#"{"id":-1,"parent":1}"#, "23503"),
         (r#"{"id":-1,"at":1798884000}"#, "epoch_unit"),
-        ("[1]", "no JSON object"),
-        (r#"{"id":-1} x"#, "no JSON object"),
+        ("[1]", "no object"),
+        (r#"{"id":-1} x"#, "trailing characters"),
         ("{}", "no field"),
         ("null", "upsert_key"),
     ];

@@ -8,7 +8,7 @@ const BLOCK: usize = 32;
 
 /// Appends `bytes` as a JSON string, if they are ASCII without control characters.
 #[inline]
-pub(super) fn append_plain_string(bytes: &[u8], out: &mut Vec<u8>) -> bool {
+pub(in crate::record) fn append_plain_string(bytes: &[u8], out: &mut Vec<u8>) -> bool {
     let start = out.len();
     // Each byte may double, and copies of whole blocks overshoot.
     out.resize(start + 2 * bytes.len() + 3 * BLOCK, b'"');
