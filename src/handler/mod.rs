@@ -128,7 +128,7 @@ impl Handler {
 
     /// Keeps children running, which read a line of JSON for each call and answer with one.
     pub fn pipe(program: Program, settings: PipeSettings) -> Self {
-        Self::serving(move |setup| program::Pipe::new(setup.job, &program, settings))
+        Self::serving(move |setup| program::Pipe::new(setup, &program, settings))
     }
 
     /// Sends a request for each call.

@@ -108,6 +108,9 @@ pub struct Limits {
     pub calls: Calls,
     /// The most calls at once, over all streams.
     pub max_calls: usize,
+    /// While calls are quick, this many more may be made, for the sink to hold ready. It hands
+    /// back unstarted those that it cannot start soon.
+    pub standby_calls: usize,
     /// One call at a time for each stream, in offset order, whatever the job's `order` says.
     pub sequential: bool,
     /// A successful call means only *written*; the sink reports through its [`Acks`] later.
@@ -134,6 +137,7 @@ impl Limits {
         Self {
             calls,
             max_calls: usize::MAX,
+            standby_calls: 0,
             sequential: false,
             late_durability: false,
             distinct_keys: false,

@@ -87,7 +87,9 @@ impl JobQueue {
         let served_by = if limits.is_some() { Taker::Worker } else { Taker::Caller };
         let mut limits =
             limits.unwrap_or(Limits::new(Calls::Batch { max_records: 1, max_bytes: usize::MAX }));
-        limits.max_calls = limits.max_calls.min(policy.max_workers.unwrap_or(usize::MAX));
+        let max_workers = policy.max_workers.unwrap_or(usize::MAX);
+        limits.max_calls = limits.max_calls.min(max_workers);
+        limits.standby_calls = limits.standby_calls.min(max_workers - limits.max_calls);
         limits.distinct_keys &= policy.order == Order::Key && !limits.sequential;
         Self {
             info,
@@ -215,7 +217,9 @@ impl JobQueue {
     fn may_call(&self, taker: Taker, now: Instant) -> bool {
         taker == self.served_by
             && !self.runnable.is_empty()
-            && self.calls() < self.limits.max_calls
+            && self.calls()
+                < self.limits.max_calls
+                    + usize::from(self.sizing.is_quick) * self.limits.standby_calls
             && self.admission.admits(self.calls(), now)
     }
 

@@ -9,10 +9,13 @@ use crate::policy::Batch;
 /// A run amortises the queue's lock, but its last record waits for all before it.
 const LONGEST_RUN: usize = 1024;
 const QUICK_RUN: Duration = Duration::from_micros(500);
+const QUICK_CALL: Duration = Duration::from_millis(25);
 
 pub(super) struct Sizing {
     pub size: Amount,
     pub linger: Duration,
+    /// Whether the last call got something done within [`QUICK_CALL`].
+    pub is_quick: bool,
     adapts: bool,
 }
 
@@ -25,10 +28,16 @@ impl Sizing {
                 (max_records, max_bytes, Duration::ZERO)
             }
         };
-        Self { size: Amount { records, bytes }, linger, adapts: calls == Calls::Run }
+        Self {
+            size: Amount { records, bytes },
+            linger,
+            is_quick: false,
+            adapts: calls == Calls::Run,
+        }
     }
 
     pub fn call_ended(&mut self, done: usize, took: Duration) {
+        self.is_quick = done > 0 && took < QUICK_CALL;
         let run = &mut self.size.records;
         if self.adapts && took < QUICK_RUN && done >= *run {
             *run = (*run * 2).min(LONGEST_RUN);

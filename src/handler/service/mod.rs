@@ -125,7 +125,11 @@ impl<S: Service> Asker<S> {
         if let Some(writer) = self.shared.writer() {
             Box::pin(writer.prepare()).await.map_err(Failure::unavailable)?;
         }
-        let Reply { mut failed, mut values } = service.ask(self.framing.request(records)).await?;
+        let Reply { mut failed, mut values, is_unsent } =
+            service.ask(self.framing.request(records)).await?;
+        if is_unsent {
+            return Ok(Report::Stopped { done: 0, failure: None });
+        }
         if let (Order::Partition, Some((first, _))) = (order, failed.first()) {
             // These records will be repeated.
             values.retain(|(index, _)| index < first);

@@ -24,6 +24,8 @@ pub(in crate::handler) struct Reply {
     pub failed: Vec<(usize, Failure)>,
     /// For the job's `output`. `None` is a tombstone.
     pub values: Vec<(usize, Option<Vec<u8>>)>,
+    /// The call was not made after all, through nobody's fault.
+    pub is_unsent: bool,
 }
 
 impl Reply {
@@ -36,7 +38,7 @@ impl Reply {
         if body.is_empty() || !request.wants_values() {
             Ok(Self::default())
         } else if request.single().is_some() {
-            Ok(Self { failed: Vec::new(), values: vec![(0, Some(body))] })
+            Ok(Self { values: vec![(0, Some(body))], ..Self::default() })
         } else {
             let answer = Answer::parse(&body).filter(|answer| answer.records.is_some());
             answer.ok_or_else(|| malformed(BATCH_FORM))?.reply_to(request, secrets)
@@ -209,7 +211,7 @@ mod tests {
         let failed = vec![(1, later), (2, Failure::reject(r#"{"code":7}"#))];
         assert_eq!(
             reply(Format::Json, true, answer),
-            Ok(Reply { failed, values: vec![(0, Some("1".into()))] })
+            Ok(Reply { failed, values: vec![(0, Some("1".into()))], is_unsent: false })
         );
     }
 

@@ -1,5 +1,6 @@
 //! The `pipe` handler: children that live on, with a line in and a line out for each call.
 
+mod calls;
 mod worker;
 
 use std::sync::Arc;
@@ -11,12 +12,16 @@ use worker::{Call, Worker};
 use super::Program;
 use super::child::Launcher;
 use crate::config::Table;
+use crate::handler::Setup;
 use crate::handler::service::{Reply, Request, Service};
 use crate::model::{Failure, Limits, Problem};
 use crate::record::Encoding;
 
 /// How long children get to end by themselves, once their input has.
 const FAREWELL: Duration = Duration::from_millis(1500);
+
+/// How long a call waits for a busy child before it goes back to the queue.
+const STANDBY_TIME: Duration = Duration::from_millis(50);
 
 /// How many children [`Handler::pipe`](crate::Handler::pipe) runs, and how busy it keeps them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,31 +53,42 @@ impl PipeSettings {
 pub(in crate::handler) struct Pipe {
     launcher: Launcher,
     settings: PipeSettings,
+    standby_time: Duration,
     workers: Mutex<Vec<Arc<Worker>>>,
 }
 
 impl Pipe {
-    pub fn new(job: &str, program: &Program, settings: PipeSettings) -> Self {
-        Self { launcher: Launcher::new(job, program), settings, workers: Mutex::default() }
+    pub fn new(setup: &Setup<'_>, program: &Program, settings: PipeSettings) -> Self {
+        let settings = PipeSettings {
+            processes: settings.processes.max(1),
+            in_flight: settings.in_flight.max(1),
+        };
+        let standby_time = STANDBY_TIME.min(setup.policy.timeout / 10);
+        Self {
+            launcher: Launcher::new(setup.job, program),
+            settings,
+            standby_time,
+            workers: Mutex::default(),
+        }
     }
 
     /// Books the call with the least busy child. One is started when none is idle.
-    fn book(&self, id: String) -> Result<Call, Failure> {
+    fn book(&self, id: String, line: Vec<u8>) -> Result<Call, Failure> {
         let mut workers = self.workers.lock();
         workers.retain(|worker| worker.load().is_some());
         let is_complete = workers.len() >= self.settings.processes;
         let least_busy = workers.iter().min_by_key(|worker| worker.load());
         if let Some(worker) = least_busy.filter(|worker| is_complete || worker.load() == Some(0)) {
-            return Ok(worker.book(id));
+            return Ok(worker.book(id, line));
         }
-        Ok(workers.push_mut(Worker::start(&self.launcher)?).book(id))
+        Ok(workers.push_mut(Worker::start(&self.launcher, self.settings.in_flight)?).book(id, line))
     }
 }
 
 impl Service for Pipe {
     fn adjust(&self, limits: &mut Limits) {
-        limits.max_calls =
-            self.settings.processes.max(1).saturating_mul(self.settings.in_flight.max(1));
+        limits.max_calls = self.settings.processes.saturating_mul(self.settings.in_flight);
+        limits.standby_calls = self.settings.processes;
         limits.distinct_keys = true;
         limits.timeout_hint = "; the child must answer each line as it comes, with its `id` and a \
                                `status`, and then flush its output";
@@ -81,8 +97,10 @@ impl Service for Pipe {
     async fn ask(&self, request: Request<'_>) -> Result<Reply, Failure> {
         let mut line = request.body(Encoding::Envelope)?;
         line.push(b'\n');
-        let answer = self.book(request.id())?.exchange(line).await?;
-        answer.reply_to(request, &self.launcher.log.secrets)
+        match self.book(request.id(), line)?.answer(self.standby_time).await {
+            Some(answer) => answer?.reply_to(request, &self.launcher.log.secrets),
+            None => Ok(Reply { is_unsent: true, ..Reply::default() }),
+        }
     }
 
     fn validate(&self) -> Result<(), Problem> {

@@ -1,14 +1,17 @@
-//! One long-lived child, and the calls that wait for its answers.
+//! One long-lived child, and the task that talks to it.
 
-use std::collections::VecDeque;
+use std::convert::Infallible;
+use std::future::{pending, poll_fn};
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{ChildStdin, ChildStdout};
-use tokio::sync::oneshot;
+use tokio::sync::{Notify, oneshot};
 use tokio::task::JoinSet;
 
+use super::calls::Calls;
 use crate::handler::program::child::Launcher;
 use crate::handler::program::log::Log;
 use crate::handler::service::{Answer, MAX_REPLY_BYTES, too_long};
@@ -17,8 +20,95 @@ use crate::model::Failure;
 /// What stays allocated for reading answers.
 const BUFFER_BYTES: usize = 64 * 1024;
 
-/// The calls under way by their ids, the oldest first; or why the child has ended.
-type Waiting = Mutex<Result<VecDeque<(String, oneshot::Sender<Answer>)>, Failure>>;
+struct Shared {
+    calls: Mutex<Calls>,
+    kill: Notify,
+}
+
+/// Dropping it kills the child.
+pub(super) struct Worker {
+    shared: Arc<Shared>,
+    supervisor: Mutex<JoinSet<()>>,
+}
+
+impl Worker {
+    pub fn start(launcher: &Launcher, in_flight: usize) -> Result<Arc<Self>, Failure> {
+        let (child, stdin, stdout) = launcher.start()?;
+        // A batch then passes without the two processes taking turns.
+        #[cfg(target_os = "linux")]
+        let _ = rustix::pipe::fcntl_setpipe_size(&stdin, 256 * 1024);
+        let shared = Arc::new(Shared { calls: Calls::new(in_flight).into(), kill: Notify::new() });
+        let (this, log, mut supervisor) = (shared.clone(), launcher.log.clone(), JoinSet::new());
+        supervisor.spawn(async move {
+            let (mut input, pid) = (Input { pipe: Some(stdin), written: 0 }, child.pid);
+            let converse = async {
+                // In this order, the next line follows an answer in the same poll.
+                tokio::select! {
+                    biased;
+                    ended = read_answers(stdout, &this.calls, &log, pid) => ended,
+                    never = input.feed(&this.calls) => match never {},
+                }
+            };
+            let why = tokio::select! {
+                ended = child.supervise(converse) => ended.map_or_else(|why| why, |it| Failure::retry(it.message)),
+                () = this.kill.notified() => Failure::retry("the child was killed, since another of its calls timed out"),
+            };
+            this.calls.lock().fail(&why, input.consumed());
+        });
+        Ok(Arc::new(Self { shared, supervisor: supervisor.into() }))
+    }
+
+    /// How many calls it has, unless it takes no more.
+    pub fn load(&self) -> Option<usize> {
+        let calls = self.shared.calls.lock();
+        (!calls.is_closed).then(|| calls.len())
+    }
+
+    pub fn book(self: &Arc<Self>, id: String, line: Vec<u8>) -> Call {
+        let (sender, answer) = oneshot::channel();
+        let number = self.shared.calls.lock().book(id, line, sender);
+        Call { worker: self.clone(), number, answer }
+    }
+
+    /// Closes the child's input, and waits for its end.
+    pub async fn dismiss(&self) {
+        self.shared.calls.lock().close();
+        let mut supervisor = std::mem::take(&mut *self.supervisor.lock());
+        supervisor.join_next().await;
+    }
+}
+
+/// Dropping it unanswered kills the child, which might otherwise still act on it.
+pub(super) struct Call {
+    worker: Arc<Worker>,
+    number: u64,
+    answer: oneshot::Receiver<Result<Answer, Failure>>,
+}
+
+impl Call {
+    /// `None` if it was not sent, because the child ended or stayed busy for `patience`.
+    pub async fn answer(mut self, patience: Duration) -> Option<Result<Answer, Failure>> {
+        if let Ok(answer) = tokio::time::timeout(patience, &mut self.answer).await {
+            return answer.ok();
+        }
+        self.worker.shared.calls.lock().withdraw(self.number);
+        (&mut self.answer).await.ok()
+    }
+}
+
+impl Drop for Call {
+    fn drop(&mut self) {
+        if self.answer.is_terminated() {
+            return;
+        }
+        let mut calls = self.worker.shared.calls.lock();
+        calls.withdraw(self.number);
+        if calls.is_unanswered(self.number) {
+            calls.close();
+            self.worker.shared.kill.notify_one();
+        }
+    }
+}
 
 struct Input {
     /// `None` once it has been closed.
@@ -27,6 +117,14 @@ struct Input {
 }
 
 impl Input {
+    async fn feed(&mut self, calls: &Mutex<Calls>) -> Infallible {
+        while let Some(lines) = poll_fn(|context| calls.lock().poll_lines(context)).await {
+            self.write(&lines).await;
+        }
+        self.pipe = None;
+        pending().await
+    }
+
     /// A failure means that the child has ended or closed its input, which shows in other ways.
     async fn write(&mut self, mut bytes: &[u8]) -> Option<()> {
         while !bytes.is_empty() {
@@ -38,103 +136,13 @@ impl Input {
 
     fn consumed(&self) -> u64 {
         let unread = self.pipe.as_ref().and_then(|pipe| rustix::io::ioctl_fionread(pipe).ok());
-        self.written - unread.unwrap_or(0)
-    }
-}
-
-/// Dropping it kills the child.
-pub(super) struct Worker {
-    input: tokio::sync::Mutex<Input>,
-    waiting: Arc<Waiting>,
-    supervisor: Mutex<JoinSet<()>>,
-}
-
-fn end(waiting: &Waiting, why: Failure) {
-    let mut waiting = waiting.lock();
-    if waiting.is_ok() {
-        *waiting = Err(why);
-    }
-}
-
-impl Worker {
-    pub fn start(launcher: &Launcher) -> Result<Arc<Self>, Failure> {
-        let (child, stdin, stdout) = launcher.start()?;
-        // A batch then passes without the two processes taking turns.
-        #[cfg(target_os = "linux")]
-        let _ = rustix::pipe::fcntl_setpipe_size(&stdin, 256 * 1024);
-        let waiting = Arc::new(Mutex::new(Ok(VecDeque::new())));
-        let (shared, log, mut supervisor) = (waiting.clone(), launcher.log.clone(), JoinSet::new());
-        supervisor.spawn(async move {
-            let answers = read_answers(stdout, &shared, &log, child.pid);
-            let ended = child.supervise(answers).await;
-            end(&shared, ended.map_or_else(|failure| failure, |exit| Failure::retry(exit.message)));
-        });
-        let input = Input { pipe: Some(stdin), written: 0 };
-        Ok(Arc::new(Self { input: input.into(), waiting, supervisor: supervisor.into() }))
-    }
-
-    /// How many calls it has unanswered, unless it has ended.
-    pub fn load(&self) -> Option<usize> {
-        self.waiting.lock().as_ref().ok().map(VecDeque::len)
-    }
-
-    pub fn book(self: &Arc<Self>, id: String) -> Call {
-        let (sender, answer) = oneshot::channel();
-        if let Ok(waiting) = &mut *self.waiting.lock() {
-            waiting.push_back((id, sender));
-        }
-        Call { worker: self.clone(), answer, is_over: false }
-    }
-
-    /// Closes the child's input, and waits for its end.
-    pub async fn dismiss(&self) {
-        self.input.lock().await.pipe = None;
-        let mut supervisor = std::mem::take(&mut *self.supervisor.lock());
-        supervisor.join_next().await;
-    }
-}
-
-/// Dropping it unanswered kills the child, which might otherwise still act on it.
-pub(super) struct Call {
-    worker: Arc<Worker>,
-    answer: oneshot::Receiver<Answer>,
-    is_over: bool,
-}
-
-impl Call {
-    pub async fn exchange(mut self, line: Vec<u8>) -> Result<Answer, Failure> {
-        let mut input = self.worker.input.lock().await;
-        let start = input.written;
-        input.write(&line).await;
-        drop((input, line));
-        let answer = (&mut self.answer).await;
-        self.is_over = true;
-        if let Ok(answer) = answer {
-            return Ok(answer);
-        }
-        let why = self.worker.waiting.lock().as_ref().err().cloned();
-        let why = why.expect("only its end drops a call");
-        // A record that the child never read did not bring it down.
-        let was_read = self.worker.input.lock().await.consumed() > start;
-        Err(if was_read { why } else { Failure::unavailable(why) })
-    }
-}
-
-impl Drop for Call {
-    fn drop(&mut self) {
-        if !self.is_over {
-            end(
-                &self.worker.waiting,
-                Failure::retry("the child was killed, since another of its calls timed out"),
-            );
-            self.worker.supervisor.lock().abort_all();
-        }
+        self.written.saturating_sub(unread.unwrap_or(0))
     }
 }
 
 async fn read_answers(
     stdout: ChildStdout,
-    waiting: &Waiting,
+    calls: &Mutex<Calls>,
     log: &Log,
     pid: i32,
 ) -> Result<(), Failure> {
@@ -143,7 +151,7 @@ async fn read_answers(
         match (&mut stdout).take(MAX_REPLY_BYTES as u64 + 1).read_until(b'\n', &mut line).await? {
             0 => return Ok(()),
             len if len > MAX_REPLY_BYTES => return Err(too_long()),
-            _ if pass_on(&line, waiting).is_some() || line.trim_ascii().is_empty() => {}
+            _ if pass_on(&line, calls).is_some() || line.trim_ascii().is_empty() => {}
             _ => log.write(pid, "stdout", &line),
         }
         line.clear();
@@ -152,10 +160,8 @@ async fn read_answers(
 }
 
 /// An answer needs a status, so that a child may print its input without finishing it.
-fn pass_on(line: &[u8], waiting: &Waiting) -> Option<()> {
+fn pass_on(line: &[u8], calls: &Mutex<Calls>) -> Option<()> {
     let answer = Answer::parse(line).filter(|answer| answer.status.is_some())?;
-    let mut waiting = waiting.lock();
-    let calls = waiting.as_mut().ok()?;
-    let index = calls.iter().position(|(id, _)| Some(id) == answer.id.as_ref())?;
-    calls.remove(index)?.1.send(answer).ok()
+    let sender = calls.lock().answered(answer.id.as_ref()?)?;
+    sender.send(Ok(answer)).ok()
 }
