@@ -91,7 +91,7 @@ impl Finding {
     }
 }
 
-/// A file of JSON objects or arrays may be laid out in any way; any other has a value a line.
+/// JSON objects may be laid out in any way, or be one array. Any other file has a value a line.
 fn read_values(file: &Path) -> Result<Vec<String>, Failed> {
     let unreadable = |why: &dyn std::fmt::Display| {
         Failed::Usage(format!("cannot read {}: {why}", file.display()))
@@ -109,7 +109,10 @@ fn read_values(file: &Path) -> Result<Vec<String>, Failed> {
     let documents = serde_json::Deserializer::from_str(text).into_iter::<&RawValue>();
     let documents =
         documents.map(|it| it.ok().map(RawValue::get).filter(|it| it.starts_with(['{', '['])));
-    let values: Option<Vec<&str>> = documents.collect();
+    let listed = serde_json::from_str::<Vec<&RawValue>>(text).ok().and_then(|items| {
+        items.into_iter().map(|it| Some(it.get()).filter(|it| it.starts_with('{'))).collect()
+    });
+    let values: Option<Vec<&str>> = listed.or_else(|| documents.collect());
     let values =
         values.unwrap_or_else(|| text.lines().filter(|line| !line.trim().is_empty()).collect());
     Ok(values.into_iter().map(str::to_owned).collect())

@@ -117,7 +117,10 @@ impl Handler {
         F: Future<Output = Result<Option<Vec<u8>>, Failure>> + Send + 'static,
     {
         let handle = Arc::new(handle);
-        Self::serving(move |_| transform::Transform(handle.clone()))
+        Self::serving(move |setup| transform::Transform {
+            handle: handle.clone(),
+            order: setup.policy.order,
+        })
     }
 
     /// Runs a program for each call, with the record on its standard input. It exits with 0 for

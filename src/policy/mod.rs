@@ -5,12 +5,14 @@ mod pushback;
 mod queueing;
 mod retry;
 mod suspicion;
+mod throttle;
 
 use std::time::Duration;
 
 pub(crate) use admission::{Admission, DeadLetterTokens, Verdict};
 pub use retry::Retry;
 pub(crate) use suspicion::Suspicion;
+pub(crate) use throttle::Throttle;
 
 use crate::config::{Bytes, Setting, Table, Value};
 

@@ -7,16 +7,10 @@ use parking_lot::Mutex;
 
 use super::work::Incident;
 use crate::model::Problem;
+use crate::policy::Throttle;
 
 const LINES_PER_PERIOD: u32 = 5;
 const PERIOD: Duration = Duration::from_secs(10);
-
-#[derive(Default)]
-struct Throttle {
-    since: Option<Instant>,
-    lines: u32,
-    unlogged: u64,
-}
 
 pub(crate) struct Journal {
     job: String,
@@ -61,18 +55,9 @@ impl Journal {
     }
 
     pub(super) fn report(&self, Incident { record, failure, fate }: Incident, now: Instant) {
-        let mut throttles = self.throttles.lock();
-        let throttle = throttles.entry(fate as u8).or_default();
-        if throttle.since.is_none_or(|since| now >= since + PERIOD) {
-            (throttle.since, throttle.lines) = (Some(now), 0);
-        }
-        if throttle.lines == LINES_PER_PERIOD {
-            throttle.unlogged += 1;
-            return;
-        }
-        throttle.lines += 1;
-        let unlogged = Some(std::mem::take(&mut throttle.unlogged)).filter(|count| *count > 0);
-        drop(throttles);
+        let new = || Throttle::new(LINES_PER_PERIOD, PERIOD);
+        let admitted = self.throttles.lock().entry(fate as u8).or_insert_with(new).admit(now);
+        let Some(unlogged) = admitted else { return };
         // As a field, the error is escaped: it may quote a record.
         let error = failure.message();
         tracing::warn!(job = self.job, record, error, unlogged, "{}", fate.describe());

@@ -10,6 +10,8 @@ mod journal;
 mod lanes;
 mod lease;
 mod parking;
+#[cfg(test)]
+mod simulation;
 mod sizing;
 mod state;
 mod status;

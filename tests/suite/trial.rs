@@ -57,6 +57,7 @@ async fn try_reads_a_file_however_it_was_saved_and_needs_no_broker() {
     );
     for input in [
         "{\"a\":1}\n{\"a\":2}",
+        "[{\"a\":1},\n{\"a\":2}]",
         "\u{feff}{\"a\":1}\r\n\r\n{\"a\":2}\r\n",
         "{\n  \"a\": 1\n}\n{\n  \"a\": 2\n}\n",
     ] {

@@ -7,17 +7,12 @@ use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 
 use super::Program;
 use crate::config::Secrets;
+use crate::policy::Throttle;
 
 const MAX_LINE_BYTES: usize = 4096;
 const LINES_A_SECOND: u32 = 1000;
 /// The values of variables with these in their names are secrets, unless they are very short.
 const SECRET_NAMES: [&str; 6] = ["PASS", "SECRET", "TOKEN", "KEY", "CREDENTIAL", "AUTH"];
-
-struct Throttle {
-    since: Instant,
-    lines: u32,
-    unlogged: u64,
-}
 
 /// For all children of one job.
 pub(super) struct Log {
@@ -39,7 +34,7 @@ impl Log {
             .filter(is_secret)
             .map(|(_, value)| value)
             .collect();
-        let throttle = Throttle { since: Instant::now(), lines: 0, unlogged: 0 };
+        let throttle = Throttle::new(LINES_A_SECOND, Duration::from_secs(1));
         Self { job: job.to_owned(), secrets, throttle: throttle.into() }
     }
 
@@ -53,17 +48,7 @@ impl Log {
     }
 
     pub fn write(&self, pid: i32, stream: &str, line: &[u8]) {
-        let (now, mut throttle) = (Instant::now(), self.throttle.lock());
-        if now >= throttle.since + Duration::from_secs(1) {
-            (throttle.since, throttle.lines) = (now, 0);
-        }
-        if throttle.lines == LINES_A_SECOND {
-            throttle.unlogged += 1;
-            return;
-        }
-        throttle.lines += 1;
-        let unlogged = Some(std::mem::take(&mut throttle.unlogged)).filter(|count| *count > 0);
-        drop(throttle);
+        let Some(unlogged) = self.throttle.lock().admit(Instant::now()) else { return };
         // As a field, the line is escaped: it may quote a record.
         tracing::info!(job = self.job, pid, line = self.clean(line), unlogged, "{stream}");
     }
