@@ -12,7 +12,6 @@ use crate::app::{Config, Job, Wiring};
 use crate::handler::{Output, Setup};
 use crate::kafka::Cluster;
 use crate::model::{Acks, Calls, Destination, Failure, FailureKind, Report, Stream};
-use crate::queue::timed_out;
 use crate::record::{ChunkBuilder, Origin, Parts, Record};
 
 const MAX_INPUT_BYTES: u64 = 64 << 20;
@@ -216,8 +215,8 @@ async fn send(
     let call = async {
         let sink =
             destination.open(stream, Acks::new(drop)).await.map_err(Failure::unavailable)?.sink;
-        let hint = destination.limits().timeout_hint;
-        let late = |_| timed_out(job.policy.timeout, FailureKind::Retry, hint);
+
+        let late = |_| destination.limits().timed_out(job.policy.timeout);
         let report =
             tokio::time::timeout(job.policy.timeout, sink.call(records)).await.map_err(late)?;
         sink.flush().await.map_err(Failure::unavailable).map(|()| report)

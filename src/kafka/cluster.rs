@@ -129,7 +129,7 @@ impl Cluster {
         let refused =
             |code| Problem::passing(format!("cannot write to the topic `{topic}`: {code}"));
         let outlet = native::Outlet::new(self.client(Role::Producer)?, topic).map_err(refused)?;
-        let failed = outlet.send(std::slice::from_ref(record), false).await;
+        let failed = outlet.send([(0, record)].into_iter(), false).await;
         failed
             .map_err(|_| refused(Code::Fail))?
             .pop()

@@ -4,6 +4,7 @@ mod cluster;
 mod consumer;
 mod context;
 mod dead_letters;
+mod generation;
 mod native;
 mod properties;
 mod receipt;

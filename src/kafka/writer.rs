@@ -1,17 +1,13 @@
-//! Writing a job's records or answers to a topic, in order.
-//!
-//! An idempotent producer keeps order only among what it delivers: after giving up on one record
-//! it goes on with the next. So this one never gives up by itself, and is replaced as a whole at
-//! the first failure. What each partition has got is then always a prefix.
+//! Writing a job's records or answers to a topic, and finding out which record a refusal is for.
 
 use std::cell::LazyCell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use foldhash::HashSet;
-use parking_lot::{Mutex, RwLock};
+use parking_lot::Mutex;
 
-use super::native::Outlet;
+use super::generation::Generation;
 use super::{Cluster, Code, blocking};
 use crate::model::{Failure, Problem};
 use crate::record::Record;
@@ -36,37 +32,6 @@ pub(crate) struct TopicWriter {
 
 type Slot = tokio::sync::Mutex<Option<Arc<Generation>>>;
 
-/// One producer's life.
-struct Generation {
-    /// `None` once it is retired. Records are queued under the lock, so none follows a purge.
-    outlet: RwLock<Option<Outlet>>,
-    batch_bytes: usize,
-}
-
-impl Generation {
-    fn retire(&self) {
-        let Some(outlet) = self.outlet.write().take() else { return };
-        outlet.purge();
-        // Closing a producer blocks.
-        _ = std::thread::Builder::new().spawn(move || drop(outlet));
-    }
-}
-
-impl Drop for Generation {
-    fn drop(&mut self) {
-        self.retire();
-    }
-}
-
-/// Retires a generation unless a write has wholly succeeded: also when the write is dropped.
-struct Retirement<'a>(Option<&'a Generation>);
-
-impl Drop for Retirement<'_> {
-    fn drop(&mut self) {
-        self.0.into_iter().for_each(Generation::retire);
-    }
-}
-
 impl TopicWriter {
     pub fn new(cluster: &Arc<Cluster>, name: &str) -> Arc<Self> {
         let (cluster, name) = (cluster.clone(), name.to_owned());
@@ -86,9 +51,13 @@ impl TopicWriter {
 
     /// Finds out whether the topic exists and may be written to.
     pub async fn check(&self) -> Result<(), Problem> {
+        self.count_partitions().await.map(drop)
+    }
+
+    async fn count_partitions(&self) -> Result<i32, Problem> {
         let (cluster, name) = (self.cluster.clone(), self.name.clone());
         match blocking(move || cluster.describe([name])).await?.remove(&self.name) {
-            Some(Ok(topic)) if topic.may_write => Ok(()),
+            Some(Ok(topic)) if topic.may_write => Ok(topic.partitions),
             Some(Ok(_) | Err(Code::TopicAuthorizationFailed)) => {
                 Err(Problem::lasting(self.cannot_write("an ACL denies it")))
             }
@@ -106,24 +75,14 @@ impl TopicWriter {
 
     async fn generation(&self, is_unbatched: bool) -> Result<Arc<Generation>, Problem> {
         let mut current = if is_unbatched { &self.unbatched } else { &self.batched }.lock().await;
-        if let Some(generation) = current.as_ref().filter(|it| it.outlet.read().is_some()) {
+        if let Some(generation) = current.as_ref().filter(|it| !it.is_retired()) {
             return Ok(generation.clone());
         }
-        self.check().await?;
+        let partitions = self.count_partitions().await?;
         // A batch always takes its first record.
         let batch_bytes = if is_unbatched { 1 } else { self.batch_bytes.load(Ordering::Relaxed) };
-        let producer = self.cluster.new_producer(&[
-            ("enable.gapless.guarantee", "true"),
-            ("message.timeout.ms", "0"),
-            ("batch.size", &batch_bytes.to_string()),
-            // The job's queue is the bound.
-            ("queue.buffering.max.messages", "0"),
-        ])?;
-        let outlet = Outlet::new(producer, &self.name)
-            .map_err(|code| Problem::lasting(self.cannot_write(code)))?;
-        Ok(current
-            .insert(Arc::new(Generation { outlet: Some(outlet).into(), batch_bytes }))
-            .clone())
+        let generation = Generation::new(&self.cluster, &self.name, partitions, batch_bytes)?;
+        Ok(current.insert(Arc::new(generation)).clone())
     }
 
     /// Resolves once all replicas have the records, to those that failed. It sets no timeout.
@@ -134,10 +93,7 @@ impl TopicWriter {
             !suspects.is_empty() && records.iter().any(|record| suspects.contains(&record.id()))
         };
         let generation = self.generation(has_suspects).await.map_err(Failure::unavailable)?;
-        let deliveries = generation.outlet.read().as_ref().ok_or_else(cut_off)?.send(records, true);
-        let mut retirement = Retirement(Some(&generation));
-        let failed = deliveries.await.map_err(|_| cut_off())?;
-        retirement.0.take_if(|_| failed.is_empty());
+        let failed = generation.write(records).await;
         if has_suspects {
             let is_written = |index: &usize| failed.binary_search_by_key(index, |it| it.0).is_err();
             let mut suspects = self.suspects.lock();

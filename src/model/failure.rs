@@ -69,6 +69,11 @@ impl Failure {
         Self::new(FailureKind::Unavailable, message)
     }
 
+    pub(crate) fn timed_out(timeout: Duration, kind: FailureKind, hint: &str) -> Self {
+        let message = format!("there was no answer within the timeout of {timeout:?}{hint}");
+        Self { is_timeout: true, ..Self::new(kind, message) }
+    }
+
     /// Asks that the next attempt wait at least this long, up to the job's `max_backoff`.
     #[must_use]
     pub fn after(self, wait: Duration) -> Self {

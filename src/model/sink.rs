@@ -1,10 +1,11 @@
 //! The seam between the queue and whatever handles records.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 pub use futures_util::future::BoxFuture;
 
-use super::{Failure, Outcome, Problem, Stream};
+use super::{Failure, FailureKind, Outcome, Problem, Stream};
 use crate::record::{Encoding, LineEncoder, Offset, Record};
 
 /// A place that records go to. It only classifies failures: retrying, splitting and dead
@@ -146,6 +147,12 @@ impl Limits {
             timeout_is_outage: false,
             timeout_hint: "",
         }
+    }
+
+    pub(crate) fn timed_out(&self, timeout: Duration) -> Failure {
+        let is_outage = self.timeout_is_outage || self.late_durability;
+        let kind = if is_outage { FailureKind::Unavailable } else { FailureKind::Retry };
+        Failure::timed_out(timeout, kind, self.timeout_hint)
     }
 }
 

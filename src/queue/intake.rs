@@ -8,10 +8,12 @@ use futures_util::FutureExt;
 
 use super::job::JobQueue;
 use super::stream::StreamQueue;
-use super::work::{JobInfo, Target, timed_out};
+use super::work::{JobInfo, Target};
 use super::{Amount, JobStatus, Journal, Key, Phase, Queue};
 use crate::ledger::Checkpoint;
-use crate::model::{Ack, Acks, DeadLetterSink, Destination, Failure, FailureKind, Problem, Stream};
+use crate::model::{
+    Ack, Acks, Calls, DeadLetterSink, Destination, Failure, Limits, Problem, Stream,
+};
 use crate::policy::Policy;
 use crate::record::{Offset, Record};
 
@@ -50,12 +52,10 @@ impl Intake {
         dead_letters: DeadLetterSink,
     ) -> Self {
         let limits = destination.as_ref().map(|destination| destination.limits());
-        let is_outage = limits.is_some_and(|it| it.timeout_is_outage || it.late_durability);
-        let kind = if is_outage { FailureKind::Unavailable } else { FailureKind::Retry };
         let info = Arc::new(JobInfo {
             key: queue.next_key(),
             timeout: policy.timeout,
-            timed_out: timed_out(policy.timeout, kind, limits.map_or("", |it| it.timeout_hint)),
+            timed_out: limits.unwrap_or(Limits::new(Calls::Run)).timed_out(policy.timeout),
             dead_letters,
             journal: Journal::new(id),
         });

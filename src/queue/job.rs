@@ -100,7 +100,7 @@ impl JobQueue {
             backlog: None,
             sizing: Sizing::new(limits.calls, policy.batch),
             admission: Admission::new(&policy.retry, limits.may_queue),
-            suspicion: Suspicion::default(),
+            suspicion: Suspicion::new(policy.retry.backoff),
             tokens: DeadLetterTokens::new(policy.dead_letter_limit.unwrap_or(0), now),
             random: fastrand::Rng::with_seed(seed),
             policy,
@@ -262,7 +262,8 @@ impl JobQueue {
         let is_probe = self.admission.verdict(now) != Verdict::Open;
         let Amount { records: max_records, bytes: max_bytes } = self.sizing.size;
         // One bad record in each batch must not keep a suspicion alive.
-        let max_records = if self.suspicion.blames_destination() { 1 } else { max_records };
+        let max_records =
+            if self.suspicion.blames_destination(self.running, now) { 1 } else { max_records };
         while self.may_call(taker, now) {
             let claim = self.runnable.pop_front()?;
             let stream = self.streams.get_mut(&claim).expect("listed streams exist");

@@ -33,7 +33,7 @@ use state::State;
 pub use status::JobStatus;
 pub(crate) use stream::Phase;
 use tokio::sync::Notify;
-pub(crate) use work::{Ending, Key, Work, timed_out};
+pub(crate) use work::{Ending, Key, Work};
 
 /// Tokio's clock, which tests can pause.
 pub(crate) fn now() -> Instant {

@@ -11,15 +11,6 @@ use crate::record::{Format, Record};
 /// Longer than the producer's own limit, so that a write is not given up on and then lands.
 const DEAD_LETTER_TIMEOUT: Duration = Duration::from_secs(30);
 
-pub(crate) fn timed_out(timeout: Duration, kind: FailureKind, hint: &str) -> Failure {
-    let mut failure = Failure::new(
-        kind,
-        format_args!("there was no answer within the timeout of {timeout:?}{hint}"),
-    );
-    failure.is_timeout = true;
-    failure
-}
-
 /// Names a job or a claim. None is ever used twice.
 pub(crate) type Key = u64;
 
@@ -66,7 +57,7 @@ impl Work {
 
     pub fn timed_out(&self) -> Failure {
         match self.dying_of {
-            Some(_) => timed_out(DEAD_LETTER_TIMEOUT, FailureKind::Retry, ""),
+            Some(_) => Failure::timed_out(DEAD_LETTER_TIMEOUT, FailureKind::Retry, ""),
             None => self.target.job.timed_out.clone(),
         }
     }
@@ -137,7 +128,7 @@ impl Fate {
             Self::Retried => "an attempt failed, and will be retried",
             Self::Outage => "the destination is unavailable",
             Self::Suspected => {
-                "record after record fails, so no attempts are spent until one succeeds"
+                "record after record fails, so no attempts are spent until others succeed; if the records are at fault, list their status in `reject_status`"
             }
             Self::Dead => "a record goes to dead letters",
             Self::Held => {

@@ -9,7 +9,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 
 use crate::model::{BoxFuture, DeadLetter, Failure, FailureKind, Report};
-use crate::queue::{Ending, Queue, Work, now, timed_out};
+use crate::queue::{Ending, Queue, Work, now};
 
 const DELIVERY_TIMEOUT: Duration = Duration::from_secs(20);
 
@@ -68,8 +68,9 @@ fn are_indices_below(len: usize, failed: &[(usize, Failure)]) -> bool {
 
 async fn deliver(rest: BoxFuture<'static, Report>) -> Result<Report, Failure> {
     let ended = tokio::time::timeout(DELIVERY_TIMEOUT, AssertUnwindSafe(rest).catch_unwind()).await;
-    let late =
-        |_| timed_out(DELIVERY_TIMEOUT, FailureKind::Unavailable, ", for the job's `output`");
+    let late = |_| {
+        Failure::timed_out(DELIVERY_TIMEOUT, FailureKind::Unavailable, ", for the job's `output`")
+    };
     ended.map_err(late)?.map_err(Failure::from_panic)
 }
 

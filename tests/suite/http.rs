@@ -180,6 +180,31 @@ async fn neither_an_outage_nor_a_wrong_setting_finishes_or_buries_a_record() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_stray_success_does_not_end_the_guard_but_good_neighbours_do() {
+    let count = AtomicU16::new(0);
+    let web = Web::new(move |_| match count.fetch_add(1, Ordering::Relaxed) {
+        30 | 120.. => 200,
+        _ => 500,
+    })
+    .await;
+    let job = Offline::new(posting(output(&web)));
+    job.run(numbered(60, 20)).await;
+    assert_eq!(job.dead(), []);
+
+    let is_bad = |hit: &Hit| (10..20).contains(&hit.body.parse().unwrap());
+    let web =
+        Web::new(
+            move |hit| {
+                if is_bad(hit) { 400.into() } else { Answer { delay: millis(20), ..200.into() } }
+            },
+        )
+        .await;
+    let job = Offline::new(posting(output(&web)));
+    job.run(numbered(50, 50)).await;
+    assert_eq!(job.dead().len(), 10);
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn broken_connections_spend_no_attempts() {
     let web = Web::new(|_| 200).await;
     let proxy = Proxy::to(&format!("127.0.0.1:{}", web.port)).await;

@@ -21,6 +21,7 @@ impl Folder {
         let mut program = Program::new(command.iter().copied());
         program.folder = self.0.path().into();
         program.env.insert("API_TOKEN".into(), "hunter22".into());
+        program.env.insert("DATABASE".into(), "postgres://u:swordfish@h/d".into());
         program
     }
 
@@ -66,14 +67,19 @@ async fn all_end(pids: &[String]) {
 async fn an_exit_code_is_an_outcome() {
     let folder = Folder::new();
     let job = Offline::new(folder.exec(
-        r#"code=$(cat); echo "$code" >>notes; echo "failed with $API_TOKEN" >&2
+        r#"code=$(cat); echo "$code" >>notes; echo "failed with $API_TOKEN $DATABASE" >&2
            [ "$code" = 69 ] && [ "$(grep -c 69 notes)" = 5 ] && exit 0
            [ "$code" = kill ] && kill -9 $$; exit "$code""#,
     ));
     job.run(values(["0", "65", "69", "1", "kill"])).await;
     let errors: Vec<_> = job.dead().into_iter().map(|(_, error)| error).collect();
     let expected = ["exit status: 65", "exit status: 1", "signal: 9 (SIGKILL)"];
-    assert_eq!(errors, expected.map(|it| format!("`sh` ended with {it}: failed with [redacted]")));
+    assert_eq!(
+        errors,
+        expected.map(|it| format!(
+            "`sh` ended with {it}: failed with [redacted] postgres://u:[redacted]@h/d"
+        ))
+    );
     let calls =
         ["0", "65", "69", "1"].map(|code| folder.notes().iter().filter(|it| *it == code).count());
     assert_eq!(calls, [1, 1, 5, 2]);
@@ -160,6 +166,10 @@ async fn a_program_that_cannot_start_spends_no_attempts() {
         job.says(words).await;
         assert_eq!(job.dead(), []);
     }
+    let deaf = Handler::pipe(folder.program(&["sleep", "600"]), PipeSettings::default());
+    let job = Offline::new(Job::new("job").handler(deaf).timeout(millis(2000)));
+    job.offer(values(["1"])).await;
+    job.says("unavailable: the child did not start to read").await;
     let missing = Offline::new(
         Job::new("job").handler(Handler::exec(folder.program(&["windows.sh"]), Encoding::Value)),
     );
@@ -195,12 +205,13 @@ async fn a_child_that_crashes_floods_or_hangs_is_replaced() {
          if call['value'] == 'flood': os.write(1, b'x' * 9_000_000)
          while call['value'] == 'flood': sys.stderr.write('e' * 1000)
          if call['value'] == 'unflushed': held.append(open(1, 'w')); held[0].write(line); continue
+         if call['value'] == 'mute': os.close(1); time.sleep(600)
          if call['value'] == 'greedy': sys.stdin.read()
          answer(call)",
     );
     let job = Offline::new(job.retry(quick_retry(1)).timeout(millis(4000)));
     job.run(
-        ["crash", "good", "flood", "noisy", "unflushed", "greedy", "good"]
+        ["crash", "good", "flood", "noisy", "unflushed", "greedy", "mute", "good"]
             .map(|it| Record::new(it).with_key("k")),
     )
     .await;
@@ -209,6 +220,7 @@ async fn a_child_that_crashes_floods_or_hangs_is_replaced() {
         ("flood", "8 MiB"),
         ("unflushed", "flush"),
         ("greedy", "each line as it comes"),
+        ("mute", "closed its standard output"),
     ];
     assert_eq!(job.dead().len(), expected.len(), "{:?}", job.dead());
     for ((value, error), (expected, words)) in job.dead().iter().zip(expected) {

@@ -67,6 +67,19 @@ async fn only_the_record_that_a_topic_refuses_is_buried() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn no_batch_passes_a_refused_first_one() {
+    let settings = [("max.message.bytes", "100000")];
+    let target = Topic::named(format!("test-{:016x}", fastrand::u64(..)), 2, &settings).await;
+    let mut random = fastrand::Rng::with_seed(1);
+    let record = |n| {
+        let noise: String = (0..60_000).map(|_| random.alphanumeric()).collect();
+        Record::new(format!("{n} {noise}")).with_key("k")
+    };
+    copying_to(&target).run((0..5).map(record)).await;
+    assert_first_effects_in_order(target.messages().iter().map(number), 5, 1);
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn an_outage_of_the_topic_spends_no_attempts() {
     let broker = embedded_broker();
     let mut config = Config::new("test");

@@ -72,14 +72,22 @@ impl From<tokio_postgres::Error> for Trouble {
         let cause = match (state, state.code().get(..2).unwrap_or_default()) {
             (&SqlState::FOREIGN_KEY_VIOLATION, _) => Cause::EarlyRow,
             // No partition takes the row, which is a missing table.
-            (&SqlState::CHECK_VIOLATION, _) if refusal.constraint().is_none() => Cause::Setup,
-            (&SqlState::LOCK_NOT_AVAILABLE, _) => Cause::Locked,
-            // Cardinality, data, integrity, a view's check, a size limit, and a trigger's RAISE.
-            (_, "21" | "22" | "23" | "44" | "54") | (&SqlState::RAISE_EXCEPTION, _) => {
+            (&SqlState::CHECK_VIOLATION, _) if refusal.routine() == Some("ExecFindPartition") => {
+                Cause::Setup
+            }
+            (&SqlState::SEQUENCE_GENERATOR_LIMIT_EXCEEDED, _) => Cause::Setup,
+            // Some types refuse text so. An error in a statement would have a position.
+            (&SqlState::SYNTAX_ERROR, _)
+                if refusal.position().is_none() && refusal.where_().is_none() =>
+            {
                 Cause::BadRow
             }
+            (&SqlState::LOCK_NOT_AVAILABLE, _) => Cause::Locked,
+            // Cardinality, data, integrity, a view's check, and a size limit.
+            (_, "21" | "22" | "23" | "44" | "54") => Cause::BadRow,
             // Connection, a read-only standby, a deadlock, resources, shutdown, and I/O.
             (_, "08" | "25" | "40" | "53" | "57" | "58") => Cause::Outage,
+            _ if refusal.routine() == Some("exec_stmt_raise") => Cause::BadRow,
             _ => Cause::Setup,
         };
         // The detail is left out, since it may quote whole rows.

@@ -72,10 +72,14 @@ pub(super) struct Plan {
 impl Plan {
     pub fn new(schema: &Schema, records: &[Record]) -> Self {
         let mut plan = Self { groups: Vec::new(), done: 0, trouble: None };
+        // Within a part, deletes go first, which must not take other rows along too early.
+        let cascades = schema.deletes_may_cascade();
+        let mut parts =
+            records.chunk_by(|a, b| !cascades || a.value().is_none() || b.value().is_some());
         let planned = if schema.key.is_empty() {
             plan.append(schema, records)
         } else {
-            plan.upsert(schema, records)
+            parts.try_for_each(|part| plan.upsert(schema, part))
         };
         plan.trouble = planned.err();
         plan

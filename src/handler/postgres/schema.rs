@@ -11,7 +11,7 @@ use super::values::Kind;
 const DESCRIBE: &str = "\
     SELECT attname::text, atttypid, attgenerated <> '', \
         atthasdef OR attidentity <> '' OR typdefaultbin IS NOT NULL OR relkind = 'v', \
-        relrowsecurity OR relhasrules \
+        relrowsecurity OR relhasrules, relhastriggers \
     FROM pg_attribute JOIN pg_class ON pg_class.oid = attrelid JOIN pg_type ON pg_type.oid = atttypid \
     WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped ORDER BY attnum";
 
@@ -23,6 +23,8 @@ struct Facts {
     has_default: bool,
     /// Of the table: `COPY` knows nothing of views, rules and row security.
     needs_insert: bool,
+    /// Of the table, foreign keys included.
+    has_triggers: bool,
 }
 
 /// Cheap enough to fetch for each transaction. Binary data written for an outdated type could be
@@ -40,6 +42,7 @@ impl Description {
             is_generated: row.get(2),
             has_default: row.get(3),
             needs_insert: row.get(4),
+            has_triggers: row.get(5),
         });
         Ok(Self(facts.collect()))
     }
@@ -114,6 +117,11 @@ impl Schema {
         let needs_insert = description.0.iter().any(|facts| facts.needs_insert);
         let of_other_fields = if output.columns.is_empty() { Use::Missing } else { Use::Ignored };
         Ok(Self { description, table, columns, key, needs_insert, uses, of_other_fields })
+    }
+
+    /// Whether deleting one row can touch others.
+    pub fn deletes_may_cascade(&self) -> bool {
+        self.description.0.iter().any(|facts| facts.has_triggers)
     }
 
     /// Fields mostly come in the table's order, so the `likely` column is tried first.

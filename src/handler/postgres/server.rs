@@ -54,13 +54,14 @@ impl Server {
                 _ => others.push(pair),
             }
         }
-        let mut config: Config = format!("{base}?{}", others.join("&")).parse().map_err(|_| {
-            if others.is_empty() {
-                malformed()
-            } else {
-                "is malformed, or has an unknown parameter".into()
-            }
-        })?;
+        let mut config: Config =
+            format!("{base}?{}", others.join("&").replace('@', "%40")).parse().map_err(|_| {
+                if others.is_empty() {
+                    malformed()
+                } else {
+                    "is malformed, or has an unknown parameter".into()
+                }
+            })?;
         if config.get_hosts().is_empty() {
             return Err("names no host".into());
         }
@@ -134,6 +135,7 @@ mod tests {
             ("postgres://u@localhost/d", SslMode::Prefer),
             ("postgresql://u@[::1]:5/d", SslMode::Prefer),
             ("postgres:///d?host=/run/postgresql", SslMode::Prefer),
+            ("postgres://localhost/d?password=a@b", SslMode::Prefer),
             ("postgres://u@db.example.com/d", SslMode::Require),
             ("postgres://u@localhost,db.example.com/d", SslMode::Require),
             ("postgres://u@db.example.com/d?sslmode=disable", SslMode::Disable),

@@ -21,19 +21,25 @@ pub(super) struct Log {
     throttle: Mutex<Throttle>,
 }
 
+fn password_of(url: &str) -> Option<&str> {
+    let (login, _) = url.split_once("://")?.1.rsplit_once('@')?;
+    Some(login.split_once(':')?.1)
+}
+
 impl Log {
     pub fn new(job: &str, program: &Program) -> Self {
         let inherited = std::env::vars_os().filter_map(|(name, value)| {
             Some((name.into_string().ok()?, value.into_string().ok()?))
         });
-        let is_secret = |(name, value): &(String, String)| {
-            value.len() >= 6 && SECRET_NAMES.iter().any(|word| name.to_uppercase().contains(word))
-        };
-        let secrets = inherited
-            .chain(program.env.clone())
-            .filter(is_secret)
-            .map(|(_, value)| value)
-            .collect();
+        let variables: Vec<_> = inherited.chain(program.env.clone()).collect();
+        let is_secret =
+            |name: &str| SECRET_NAMES.iter().any(|word| name.to_uppercase().contains(word));
+        let named = variables
+            .iter()
+            .filter(|(name, _)| is_secret(name))
+            .flat_map(|(_, value)| value.lines());
+        let in_urls = variables.iter().filter_map(|(_, value)| password_of(value));
+        let secrets = named.chain(in_urls).filter(|secret| secret.len() >= 6).collect();
         let throttle = Throttle::new(LINES_A_SECOND, Duration::from_secs(1));
         Self { job: job.to_owned(), secrets, throttle: throttle.into() }
     }

@@ -160,8 +160,10 @@ impl Answer {
         let has_repeats = by_id.len() < listed.len();
         for (index, record) in request.records.iter().enumerate() {
             match by_id.remove(record.id().as_str()) {
-                Some(own) => own.add_to(&mut reply, index, request, secrets)?,
-                None => reply.failed.extend(usual.clone().map(|failure| (index, failure))),
+                Some(own) if usual.is_none() || own.status.is_some() => {
+                    own.add_to(&mut reply, index, request, secrets)?
+                }
+                _ => reply.failed.extend(usual.clone().map(|failure| (index, failure))),
             }
         }
         if has_repeats || !by_id.is_empty() {
@@ -206,7 +208,7 @@ mod tests {
     #[test]
     fn listed_records_differ_from_the_rest_of_their_batch() {
         let answer = r#"{"status":"retry","error":"hunter2","after":"30s","records":[
-            {"id":"/0/2","status":"reject","error":{"code":7}},{"id":"/0/0","value":1}]}"#;
+            {"id":"/0/2","status":"reject","error":{"code":7}},{"id":"/0/0","status":"done","value":1},{"id":"/0/1","value":2}]}"#;
         let later = Failure::retry("[redacted]").after(Duration::from_secs(30));
         let failed = vec![(1, later), (2, Failure::reject(r#"{"code":7}"#))];
         assert_eq!(

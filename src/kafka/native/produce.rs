@@ -47,18 +47,39 @@ impl Outlet {
         Ok(Self { topic: topic.ok_or(Code::InvalidTopic)?, producer })
     }
 
-    /// Queues copies of the records, in order. All after one that cannot be queued fail too.
-    pub fn send(&self, records: &[Record], keeps_times: bool) -> Deliveries {
+    /// Where a key goes, in a topic of that many partitions.
+    pub fn partition_of(&self, key: &[u8], partitions: i32) -> usize {
+        let (start, none) = (key.as_ptr().cast(), ptr::null_mut());
+        // SAFETY: it only hashes the key.
+        unsafe {
+            rd_kafka_msg_partitioner_murmur2(
+                self.topic.get(),
+                start,
+                key.len(),
+                partitions.max(1),
+                none,
+                none,
+            ) as usize
+        }
+    }
+
+    /// Queues copies of the records, each with its index, in order. All after one that cannot be
+    /// queued fail too.
+    pub fn send<'a>(
+        &self,
+        mut records: impl Iterator<Item = (usize, &'a Record)>,
+        keeps_times: bool,
+    ) -> Deliveries {
         let (receipt, deliveries) = Receipt::new();
-        for (index, record) in records.iter().enumerate() {
+        for (index, record) in &mut records {
             // Zero stands for the present.
             let time = record.timestamp().filter(|_| keeps_times).unwrap_or(0);
             if let Err(code) = self.produce(record, time, receipt.ticket(index)) {
                 receipt.fail(index, code);
-                (index + 1..records.len()).for_each(|later| receipt.fail(later, Code::PurgeQueue));
                 break;
             }
         }
+        records.for_each(|(later, _)| receipt.fail(later, Code::PurgeQueue));
         deliveries
     }
 

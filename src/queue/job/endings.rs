@@ -120,7 +120,9 @@ impl JobQueue {
         self.counts.done += records.len() as u64;
         self.tokens.give(records.len());
         self.holding_since = None;
-        self.suspicion.succeeded(work.id);
+        if self.limits.hides_outages {
+            self.suspicion.succeeded(work.id, now);
+        }
         if self.admission.succeeded(work.started, now) {
             tracing::info!(job = self.info.journal.job(), "the destination is available again");
         }
@@ -234,6 +236,6 @@ impl JobQueue {
         {
             self.suspicion.failed_first(work.id);
         }
-        self.suspicion.blames_destination()
+        self.suspicion.blames_destination(self.running, now)
     }
 }

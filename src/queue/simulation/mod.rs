@@ -15,10 +15,10 @@ use scenario::{LARGEST_VALUE, Scenario};
 use super::job::{JobQueue, Taker};
 use super::state::State;
 use super::stream::StreamQueue;
-use super::work::{JobInfo, Target, timed_out};
+use super::work::{JobInfo, Target};
 use super::{Amount, Ending, Journal, Key, Phase, Work};
 use crate::ledger::{Checkpoint, MAX_METADATA_BYTES, Stored};
-use crate::model::{Failure, FailureKind};
+use crate::model::Failure;
 use crate::record::{Format, Record};
 
 const JOB: Key = 0;
@@ -60,7 +60,7 @@ impl World {
         let info = Arc::new(JobInfo {
             key: JOB,
             timeout: scenario.policy.timeout,
-            timed_out: timed_out(scenario.policy.timeout, FailureKind::Retry, ""),
+            timed_out: scenario.limits.timed_out(scenario.policy.timeout),
             dead_letters: Arc::new(|_| unreachable!("the simulation ends all work itself")),
             journal: Journal::new("job"),
         });

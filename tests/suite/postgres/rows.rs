@@ -144,3 +144,36 @@ async fn a_bad_change_holds_back_all_later_ones() {
     job.settled().await;
     assert_eq!((database.rows("TABLE t").await, job.dead()), (vec!["2|x|100000".into()], vec![]));
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_delete_cascades_only_after_the_changes_before_it() {
+    let database = Database::new(
+        "CREATE TABLE t (id int PRIMARY KEY, parent int REFERENCES t ON DELETE CASCADE);
+         INSERT INTO t VALUES (1, NULL), (2, NULL), (3, 1), (4, 3)",
+    )
+    .await;
+    let mut output = database.output("t");
+    output.upsert_key = vec!["id".into()];
+    Offline::new(storing(output))
+        .run([Record::new(r#"{"id":3,"parent":2}"#), Record::tombstone("1")])
+        .await;
+    assert_eq!(database.rows("TABLE t ORDER BY id").await, ["2|NULL", "3|2", "4|3"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_trigger_refuses_one_row_and_a_spent_sequence_none() {
+    let database = Database::new(
+        "CREATE TABLE t (n serial, id int); ALTER SEQUENCE t_n_seq MAXVALUE 2;
+         CREATE FUNCTION judge() RETURNS trigger LANGUAGE plpgsql AS $$BEGIN
+             IF NEW.id = 0 THEN RAISE 'zero' USING errcode = 'X1234'; END IF; RETURN NEW; END$$;
+         CREATE TRIGGER judge BEFORE INSERT ON t FOR EACH ROW EXECUTE FUNCTION judge()",
+    )
+    .await;
+    let job = Offline::new(storing(database.output("t")));
+    job.run(values([r#"{"id":0}"#])).await;
+    job.offer(values([r#"{"id":1}"#, r#"{"id":2}"#])).await;
+    job.says("maximum value").await;
+    database.rows("ALTER SEQUENCE t_n_seq NO MAXVALUE").await;
+    job.settled().await;
+    assert_eq!((database.count("t").await, job.dead().len()), (2, 1));
+}

@@ -1,6 +1,7 @@
 //! The `pipe` handler: children that live on, with a line in and a line out for each call.
 
 mod calls;
+mod input;
 mod worker;
 
 use std::sync::Arc;
@@ -53,7 +54,7 @@ impl PipeSettings {
 pub(in crate::handler) struct Pipe {
     launcher: Launcher,
     settings: PipeSettings,
-    standby_time: Duration,
+    timeout: Duration,
     workers: Mutex<Vec<Arc<Worker>>>,
 }
 
@@ -63,11 +64,11 @@ impl Pipe {
             processes: settings.processes.max(1),
             in_flight: settings.in_flight.max(1),
         };
-        let standby_time = STANDBY_TIME.min(setup.policy.timeout / 10);
+
         Self {
             launcher: Launcher::new(setup.job, program),
             settings,
-            standby_time,
+            timeout: setup.policy.timeout,
             workers: Mutex::default(),
         }
     }
@@ -81,7 +82,9 @@ impl Pipe {
         if let Some(worker) = least_busy.filter(|worker| is_complete || worker.load() == Some(0)) {
             return Ok(worker.book(id, line));
         }
-        Ok(workers.push_mut(Worker::start(&self.launcher, self.settings.in_flight)?).book(id, line))
+        Ok(workers
+            .push_mut(Worker::start(&self.launcher, self.settings.in_flight, self.timeout)?)
+            .book(id, line))
     }
 }
 
@@ -97,7 +100,7 @@ impl Service for Pipe {
     async fn ask(&self, request: Request<'_>) -> Result<Reply, Failure> {
         let mut line = request.body(Encoding::Envelope)?;
         line.push(b'\n');
-        match self.book(request.id(), line)?.answer(self.standby_time).await {
+        match self.book(request.id(), line)?.answer(STANDBY_TIME.min(self.timeout / 10)).await {
             Some(answer) => answer?.reply_to(request, &self.launcher.log.secrets),
             None => Ok(Reply { is_unsent: true, ..Reply::default() }),
         }

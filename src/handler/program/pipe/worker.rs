@@ -1,17 +1,18 @@
 //! One long-lived child, and the task that talks to it.
 
-use std::convert::Infallible;
-use std::future::{pending, poll_fn};
+use std::future::pending;
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
-use tokio::process::{ChildStdin, ChildStdout};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
+use tokio::process::ChildStdout;
 use tokio::sync::{Notify, oneshot};
 use tokio::task::JoinSet;
+use tokio::time::sleep;
 
 use super::calls::Calls;
+use super::input::Input;
 use crate::handler::program::child::Launcher;
 use crate::handler::program::log::Log;
 use crate::handler::service::{Answer, MAX_REPLY_BYTES, too_long};
@@ -19,6 +20,8 @@ use crate::model::Failure;
 
 /// What stays allocated for reading answers.
 const BUFFER_BYTES: usize = 64 * 1024;
+/// How long a child whose output has ended gets to end too, so that its status can be named.
+const EXIT_TIME: Duration = Duration::from_secs(1);
 
 struct Shared {
     calls: Mutex<Calls>,
@@ -32,26 +35,42 @@ pub(super) struct Worker {
 }
 
 impl Worker {
-    pub fn start(launcher: &Launcher, in_flight: usize) -> Result<Arc<Self>, Failure> {
+    pub fn start(
+        launcher: &Launcher,
+        in_flight: usize,
+        timeout: Duration,
+    ) -> Result<Arc<Self>, Failure> {
         let (child, stdin, stdout) = launcher.start()?;
-        // A batch then passes without the two processes taking turns.
-        #[cfg(target_os = "linux")]
-        let _ = rustix::pipe::fcntl_setpipe_size(&stdin, 256 * 1024);
         let shared = Arc::new(Shared { calls: Calls::new(in_flight).into(), kill: Notify::new() });
         let (this, log, mut supervisor) = (shared.clone(), launcher.log.clone(), JoinSet::new());
         supervisor.spawn(async move {
-            let (mut input, pid) = (Input { pipe: Some(stdin), written: 0 }, child.pid);
+            let (input, pid) = (Input::new(stdin), child.pid);
+            let output_ended = Notify::new();
             let converse = async {
                 // In this order, the next line follows an answer in the same poll.
-                tokio::select! {
+                let ended = tokio::select! {
                     biased;
                     ended = read_answers(stdout, &this.calls, &log, pid) => ended,
                     never = input.feed(&this.calls) => match never {},
-                }
+                };
+                this.calls.lock().close();
+                output_ended.notify_one();
+                ended
+            };
+            let stays_mute = async {
+                output_ended.notified().await;
+                sleep(EXIT_TIME).await;
+            };
+            // Just ahead of the first call's timeout, which would blame its record.
+            let stays_deaf = async {
+                sleep(timeout.mul_f64(0.9)).await;
+                if input.consumed() > 0 { pending().await }
             };
             let why = tokio::select! {
                 ended = child.supervise(converse) => ended.map_or_else(|why| why, |it| Failure::retry(it.message)),
                 () = this.kill.notified() => Failure::retry("the child was killed, since another of its calls timed out"),
+                () = stays_mute => Failure::retry("the child closed its standard output"),
+                () = stays_deaf => Failure::retry("the child did not start to read within the timeout"),
             };
             this.calls.lock().fail(&why, input.consumed());
         });
@@ -107,36 +126,6 @@ impl Drop for Call {
             calls.close();
             self.worker.shared.kill.notify_one();
         }
-    }
-}
-
-struct Input {
-    /// `None` once it has been closed.
-    pipe: Option<ChildStdin>,
-    written: u64,
-}
-
-impl Input {
-    async fn feed(&mut self, calls: &Mutex<Calls>) -> Infallible {
-        while let Some(lines) = poll_fn(|context| calls.lock().poll_lines(context)).await {
-            self.write(&lines).await;
-        }
-        self.pipe = None;
-        pending().await
-    }
-
-    /// A failure means that the child has ended or closed its input, which shows in other ways.
-    async fn write(&mut self, mut bytes: &[u8]) -> Option<()> {
-        while !bytes.is_empty() {
-            let len = self.pipe.as_mut()?.write(bytes).await.ok()?;
-            (self.written, bytes) = (self.written + len as u64, &bytes[len..]);
-        }
-        Some(())
-    }
-
-    fn consumed(&self) -> u64 {
-        let unread = self.pipe.as_ref().and_then(|pipe| rustix::io::ioctl_fionread(pipe).ok());
-        self.written.saturating_sub(unread.unwrap_or(0))
     }
 }
 
