@@ -4,19 +4,14 @@ use std::cell::LazyCell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use foldhash::HashSet;
-use parking_lot::Mutex;
-
 use super::generation::Generation;
 use super::{Cluster, Code, blocking};
 use crate::model::{Failure, Problem};
+use crate::policy::Suspects;
 use crate::record::Record;
 
 /// Well below the usual `max.message.bytes`, which holds for a whole batch.
 const BATCH_BYTES: usize = 256 * 1024;
-
-/// Those of partitions that have moved to another copy are never cleared one by one.
-const MAX_SUSPECTS: usize = 100_000;
 
 pub(crate) struct TopicWriter {
     cluster: Arc<Cluster>,
@@ -25,7 +20,7 @@ pub(crate) struct TopicWriter {
     /// A broker refuses a whole batch for one invalid record. So calls that hold `suspects` are
     /// sent by a producer that makes no batches.
     unbatched: Slot,
-    suspects: Mutex<HashSet<String>>,
+    suspects: Suspects,
     /// Halved when the topic turns out to take less.
     batch_bytes: AtomicUsize,
 }
@@ -40,7 +35,7 @@ impl TopicWriter {
             name,
             batched: Slot::default(),
             unbatched: Slot::default(),
-            suspects: Mutex::default(),
+            suspects: Suspects::default(),
             batch_bytes: BATCH_BYTES.into(),
         })
     }
@@ -88,18 +83,14 @@ impl TopicWriter {
     /// Resolves once all replicas have the records, to those that failed. It sets no timeout.
     pub async fn write(&self, records: &[Record]) -> Result<Vec<(usize, Failure)>, Failure> {
         let cut_off = || Failure::unavailable(self.cannot_write("another write has failed"));
-        let has_suspects = {
-            let suspects = self.suspects.lock();
-            !suspects.is_empty() && records.iter().any(|record| suspects.contains(&record.id()))
-        };
+        let has_suspects = self.suspects.include_any(records.iter().map(Record::id));
         let generation = self.generation(has_suspects).await.map_err(Failure::unavailable)?;
         let failed = generation.write(records).await;
         if has_suspects {
             let is_written = |index: &usize| failed.binary_search_by_key(index, |it| it.0).is_err();
-            let mut suspects = self.suspects.lock();
             (0..records.len())
                 .filter(is_written)
-                .for_each(|at| _ = suspects.remove(&records[at].id()));
+                .for_each(|at| self.suspects.clear(&records[at].id()));
         }
         let is_cause = |code: &Code| !matches!(code, Code::PurgeQueue | Code::PurgeInflight);
         let cause = failed.iter().map(|(_, code)| *code).find(is_cause);
@@ -124,17 +115,13 @@ impl TopicWriter {
                 self.batch_bytes.fetch_min(batch_bytes.div_ceil(2), Ordering::Relaxed);
             }
             Code::InvalidRecord | Code::InvalidTimestamp if !was_alone => {
-                let mut suspects = self.suspects.lock();
-                if suspects.len() >= MAX_SUSPECTS {
-                    suspects.clear();
-                }
-                suspects.insert(record.id());
+                self.suspects.add(record.id());
             }
             Code::MessageSizeTooLarge
             | Code::MessageBatchTooLarge
             | Code::InvalidRecord
             | Code::InvalidTimestamp => {
-                self.suspects.lock().remove(&record.id());
+                self.suspects.clear(&record.id());
                 return true;
             }
             _ => {}

@@ -45,13 +45,15 @@ pub struct Failure {
     message: Arc<str>,
     wait_millis: u32,
     pub(crate) is_timeout: bool,
+    /// Whether a batch is halved even if this spends no attempt.
+    pub(crate) splits: bool,
 }
 
 impl Failure {
     pub(crate) fn new(kind: FailureKind, message: impl fmt::Display) -> Self {
         let message = message.to_string();
         let message = message[..message.floor_char_boundary(MAX_MESSAGE_BYTES)].into();
-        Self { kind, message, wait_millis: 0, is_timeout: false }
+        Self { kind, message, wait_millis: 0, is_timeout: false, splits: false }
     }
 
     /// See [`FailureKind::Retry`].
@@ -71,7 +73,8 @@ impl Failure {
 
     pub(crate) fn timed_out(timeout: Duration, kind: FailureKind, hint: &str) -> Self {
         let message = format!("there was no answer within the timeout of {timeout:?}{hint}");
-        Self { is_timeout: true, ..Self::new(kind, message) }
+        // It may simply have been too much for one call.
+        Self { is_timeout: true, splits: true, ..Self::new(kind, message) }
     }
 
     /// Asks that the next attempt wait at least this long, up to the job's `max_backoff`.

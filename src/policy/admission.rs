@@ -83,6 +83,11 @@ impl Admission {
         next_probe
     }
 
+    /// For a record that was refused before: a sign of load at most, while others succeed.
+    pub fn refused_again(&mut self) {
+        self.pushback.refused();
+    }
+
     /// Notes that a call starts, as one of `running`. In an outage, returns when the next may.
     pub fn call_started(
         &mut self,

@@ -4,6 +4,7 @@ mod admission;
 mod pushback;
 mod queueing;
 mod retry;
+mod suspects;
 mod suspicion;
 mod throttle;
 
@@ -11,6 +12,7 @@ use std::time::Duration;
 
 pub(crate) use admission::{Admission, DeadLetterTokens, Verdict};
 pub use retry::Retry;
+pub(crate) use suspects::Suspects;
 pub(crate) use suspicion::Suspicion;
 pub(crate) use throttle::Throttle;
 

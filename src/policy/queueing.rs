@@ -5,6 +5,9 @@
 
 use std::time::{Duration, Instant};
 
+/// As many calls as the default settings allow. A burst of far more could time out before any
+/// round had ended.
+const FIRST_LIMIT: usize = 100;
 /// The first answers come from the front of the destination's queue, and show its best.
 const FIRST_ROUND_CALLS: usize = 16;
 const LEAST_ROUND_CALLS: usize = 32;
@@ -35,6 +38,8 @@ struct Trial {
 
 pub(super) struct Queueing {
     limit: usize,
+    /// Until the first slow answer, each quick one raises the limit, which so doubles with each round trip.
+    is_opening: bool,
     best: Option<Duration>,
     round: Round,
     trial: Option<Trial>,
@@ -42,10 +47,15 @@ pub(super) struct Queueing {
     has_failed_trial: bool,
 }
 
+fn suspect_above(best: Duration) -> Duration {
+    2 * best + SLACK
+}
+
 impl Queueing {
     pub fn new() -> Self {
         Self {
-            limit: usize::MAX,
+            limit: FIRST_LIMIT,
+            is_opening: true,
             best: None,
             round: Round::default(),
             trial: None,
@@ -72,6 +82,11 @@ impl Queueing {
         round.calls += 1;
         round.successes += usize::from(succeeded);
         (round.took, round.longest) = (round.took + took, round.longest.max(took));
+        if self.is_opening {
+            let usual = self.best.unwrap_or(round.took.div_f64(round.calls as f64));
+            self.is_opening = succeeded && took <= suspect_above(usual);
+            self.limit += usize::from(self.limit < 2 * round.most_running);
+        }
         let is_over = match self.best {
             None => round.calls >= FIRST_ROUND_CALLS,
             Some(_) => {
@@ -91,7 +106,7 @@ impl Queueing {
             self.round.most_running = most_running;
             return self.best = Some(mean);
         };
-        let suspect = 2 * best + SLACK;
+        let suspect = suspect_above(best);
         self.best = Some(best);
         let failed = self.trial.take().map(|it| (rate < KEPT_RATE * it.rate_before).then_some(it));
         let had_failed = self.has_failed_trial;
@@ -102,14 +117,16 @@ impl Queueing {
                 self.best = Some(if had_failed { mean.max(trial.mean_before) } else { best });
                 self.limit = 2 * trial.running_before;
             }
-            _ if mean <= suspect && self.limit > 4 * most_running => self.limit = usize::MAX,
+            _ if mean <= suspect && self.limit > 4 * most_running => {
+                (self.limit, self.is_opening) = (FIRST_LIMIT.max(4 * most_running), true);
+            }
             _ if mean <= suspect => {
                 let growth = (0.8 * suspect.div_duration_f64(mean)).clamp(1.02, 2.0);
                 self.limit = (self.limit as f64 * growth).ceil() as usize;
             }
             _ if most_running < LEAST_TRIAL_CALLS => self.best = Some(mean),
             _ => {
-                self.limit = most_running / 2;
+                (self.limit, self.is_opening) = (most_running / 2, false);
                 self.trial = Some(Trial {
                     since: now,
                     rate_before: rate,

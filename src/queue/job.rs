@@ -264,6 +264,10 @@ impl JobQueue {
         // One bad record in each batch must not keep a suspicion alive.
         let max_records =
             if self.suspicion.blames_destination(self.running, now) { 1 } else { max_records };
+        if is_probe {
+            let has_fresh = |claim: &Key| self.streams[claim].may_start_fresh();
+            self.runnable.rotate_left(self.runnable.iter().position(has_fresh).unwrap_or(0));
+        }
         while self.may_call(taker, now) {
             let claim = self.runnable.pop_front()?;
             let stream = self.streams.get_mut(&claim).expect("listed streams exist");
@@ -357,7 +361,7 @@ impl JobQueue {
             queued_records: self.held.records,
             queued_bytes: self.held.bytes,
             running: self.running,
-            learned_limit: Some(self.admission.limit()).filter(|limit| *limit < usize::MAX),
+            learned_limit: Some(self.admission.limit()).filter(|limit| self.calls() >= *limit),
             backlog: self.backlog.map(|unread| unread + self.held.records as u64),
             reasons,
             needs_operator: self.lasting_hold(now).is_some(),

@@ -95,7 +95,7 @@ impl StreamQueue {
         self.ledger.lowest_open().unwrap_or(self.frontier())
     }
 
-    fn may_start_fresh(&self) -> bool {
+    pub fn may_start_fresh(&self) -> bool {
         self.lanes.has_fresh() && !self.ledger.is_crowded()
     }
 

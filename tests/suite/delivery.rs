@@ -62,3 +62,19 @@ async fn exceptions_lose_nothing_and_keep_order_where_keys_repeat_in_a_call() {
         assert_eq!((status(&job.app).done, status(&job.app).running), (1000, 0));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn records_that_are_always_refused_hold_up_no_others() {
+    let handler = Handler::new(|record: Record| async move {
+        tokio::time::sleep(millis(10)).await;
+        if record.json::<usize>()? % 10 == 0 { Err(Failure::unavailable("no")) } else { Ok(()) }
+    });
+    let (job, started) =
+        (Offline::new(Job::new("job").handler(handler)), tokio::time::Instant::now());
+    job.offer(numbered(400, 400)).await;
+    eventually("the good ones are done", || status(&job.app).done == 360).await;
+    tokio::time::sleep(millis(30_000)).await;
+    job.offer((0..500).map(|_| Record::new("1"))).await;
+    eventually("later ones are done", || status(&job.app).done == 860).await;
+    assert!(started.elapsed() < millis(50_000), "{:?} on the paused clock", started.elapsed());
+}

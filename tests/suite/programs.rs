@@ -231,6 +231,21 @@ async fn a_child_that_crashes_floods_or_hangs_is_replaced() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_crash_with_many_calls_in_flight_is_traced_to_its_record() {
+    let folder = Folder::new();
+    let job = folder.pipe(
+        20,
+        "time.sleep(0.01)\n if int(call['value']) % 20 == 7: raise ValueError()\n answer(call)",
+    );
+    let job = Offline::new(job.retry(quick_retry(1)));
+    job.run(numbered(60, 60)).await;
+    assert_eq!(
+        job.dead().into_iter().map(|(value, _)| value).collect::<Vec<_>>(),
+        ["7", "27", "47"]
+    );
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn exceptions_in_batches_keep_each_key_in_order() {
     let folder = Folder::new();
     let job = folder.pipe(

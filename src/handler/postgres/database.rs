@@ -151,7 +151,10 @@ impl Database {
                 .await
                 .map_err(Trouble::not_about_rows)?;
         }
-        connection.client.batch_execute("COMMIT").await?;
+        // A deferred constraint can refuse it, and that too ends the transaction.
+        if let Err(error) = connection.client.batch_execute("COMMIT").await {
+            return Ok(Trouble::from(error).failure().into());
+        }
         Ok(Report::Stopped { done: known + done, failure: trouble.map(Trouble::failure) })
     }
 }

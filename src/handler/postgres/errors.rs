@@ -10,6 +10,8 @@ pub(super) enum Cause {
     BadRow,
     /// A row that refers to one which may yet come.
     EarlyRow,
+    /// A row that no partition takes, which is like a missing table.
+    HomelessRow,
     Locked,
     /// It should pass by itself.
     Outage,
@@ -42,15 +44,17 @@ impl Trouble {
         let kind = match self.cause {
             Cause::BadRow => FailureKind::Reject,
             Cause::EarlyRow => FailureKind::Retry,
-            Cause::Locked | Cause::Outage | Cause::Setup => FailureKind::Unavailable,
+            _ => FailureKind::Unavailable,
         };
-        Failure::new(kind, self.message)
+        let mut failure = Failure::new(kind, self.message);
+        failure.splits = self.cause == Cause::HomelessRow;
+        failure
     }
 
     pub fn problem(self) -> Problem {
         match self.cause {
             Cause::Locked | Cause::Outage => Problem::passing(self.message),
-            Cause::BadRow | Cause::EarlyRow | Cause::Setup => Problem::lasting(self.message),
+            _ => Problem::lasting(self.message),
         }
     }
 }
@@ -71,9 +75,8 @@ impl From<tokio_postgres::Error> for Trouble {
         let state = refusal.code();
         let cause = match (state, state.code().get(..2).unwrap_or_default()) {
             (&SqlState::FOREIGN_KEY_VIOLATION, _) => Cause::EarlyRow,
-            // No partition takes the row, which is a missing table.
             (&SqlState::CHECK_VIOLATION, _) if refusal.routine() == Some("ExecFindPartition") => {
-                Cause::Setup
+                Cause::HomelessRow
             }
             (&SqlState::SEQUENCE_GENERATOR_LIMIT_EXCEEDED, _) => Cause::Setup,
             // Some types refuse text so. An error in a statement would have a position.

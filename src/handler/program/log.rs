@@ -59,7 +59,7 @@ impl Log {
         tracing::info!(job = self.job, pid, line = self.clean(line), unlogged, "{stream}");
     }
 
-    /// Logs a stream until it ends, and keeps its last line that is not blank.
+    /// Logs a stream until it ends, and keeps its last line that may name an error.
     pub async fn follow(
         &self,
         pid: i32,
@@ -75,7 +75,10 @@ impl Log {
                 && !line.trim_ascii().is_empty()
             {
                 self.write(pid, stream, &line);
-                std::mem::swap(last, &mut line);
+                // Node follows its error with a stack, the error's fields, and its own version.
+                if !matches!(line[0], b' ' | b'\t' | b'}') && !line.starts_with(b"Node.js v") {
+                    std::mem::swap(last, &mut line);
+                }
             }
             line.clear();
         }

@@ -142,3 +142,9 @@ fn failures_and_slow_answers_that_are_not_about_load_cost_little() {
         }
     }
 }
+
+#[test]
+fn a_serial_destination_is_never_flooded() {
+    let [seen] = simulate(0, [(2, Server { slots: 1, millis: |_| 100, ..STEADY })]);
+    assert!(seen.running < 120, "{seen:?}");
+}

@@ -6,12 +6,16 @@ use foldhash::HashSet;
 
 use super::JobQueue;
 use crate::model::{Calls, Failure, FailureKind};
+use crate::policy::Verdict;
 use crate::queue::lanes::Lanes;
 use crate::queue::work::{Ending, Fate, Incident, Key, Work};
 use crate::record::Record;
 
 /// What an empty stream keeps allocated, in records, over all streams of its job.
 const SPARE_CAPACITY: usize = 64 * 1024;
+
+/// A record that is refused more often, while others succeed, holds back only its own lane.
+const TELLING_REFUSALS: u8 = 3;
 
 /// Records that share one failure.
 type Failed = (Vec<Record>, Failure);
@@ -178,11 +182,15 @@ impl JobQueue {
             self.tokens.give(1);
             (Fate::Unburied, patient.delay(records[0].trail.failures, &mut self.random))
         } else if self.blames_destination(work, &mut records, failure, now) {
-            self.probe_at = Some(self.admission.unavailable(failure, asked, now, &mut self.random));
             let outages = records[0].trail.outages.saturating_add(1);
+            if outages == 1 || self.admission.verdict(now) != Verdict::Open {
+                self.probe_at =
+                    Some(self.admission.unavailable(failure, asked, now, &mut self.random));
+            } else if outages <= TELLING_REFUSALS {
+                self.admission.refused_again();
+            }
             records.iter_mut().for_each(|record| record.trail.outages = outages);
-            // It may simply have been too much for one call.
-            if failure.is_timeout && records.len() > 1 {
+            if failure.splits && records.len() > 1 {
                 halve(&mut records);
             }
             let fate =

@@ -89,6 +89,7 @@ async fn a_missing_table_column_or_partition_is_waited_for() {
     // Of the same size, so that outdated binary data would be accepted.
     database.rows("ALTER TABLE t ADD b int, ALTER a TYPE real").await;
     job.says("no partition").await;
+    eventually("the row before it is written", || status(&job.app).done == 2).await;
     database.rows("CREATE TABLE t2 PARTITION OF t DEFAULT").await;
     job.settled().await;
     assert_eq!(database.rows("TABLE t ORDER BY id, a").await, ["1|1|NULL", "1|NULL|2", "2|3|NULL"]);

@@ -1,10 +1,10 @@
 //! Dates and times, which PostgreSQL counts from the year 2000.
 
-use jiff::SignedDuration;
 use jiff::civil::{Date, Time};
 use jiff::fmt::temporal::Pieces;
+use jiff::{SignedDuration, Timestamp};
 
-use super::{Misfit, OUT_OF_RANGE, numeric};
+use super::{Misfit, numeric};
 use crate::handler::EpochUnit;
 
 const EPOCH: Date = jiff::civil::date(2000, 1, 1);
@@ -26,7 +26,7 @@ fn infinity<T>(text: &str, least: T, most: T) -> Option<T> {
 #[inline]
 pub(super) fn timestamp(text: &str) -> Result<i64, Misfit> {
     const FORM: Misfit = "it is no time like 2027-01-02T10:00:00Z";
-    let Ok(pieces) = Pieces::parse(text) else {
+    let Ok(pieces) = Pieces::parse(text.strip_suffix(" UTC").unwrap_or(text)) else {
         return infinity(text, i64::MIN, i64::MAX).ok_or(FORM);
     };
     let offset = match (pieces.to_numeric_offset(), pieces.time_zone_annotation()) {
@@ -47,7 +47,10 @@ pub(super) fn epoch(number: &str, unit: Option<EpochUnit>) -> Result<i64, Misfit
             EpochUnit::Microseconds => 0,
             EpochUnit::Nanoseconds => -3,
         };
-    numeric::scaled(number, power)?.0.checked_sub(MICROS_SINCE_1970).ok_or(OUT_OF_RANGE)
+    let micros = Timestamp::from_microsecond(numeric::scaled(number, power)?.0);
+    let micros =
+        micros.map_err(|_| "it is thousands of years away; check `epoch_unit`")?.as_microsecond();
+    Ok(micros - MICROS_SINCE_1970)
 }
 
 pub(super) fn date(text: &str) -> Result<i32, Misfit> {

@@ -7,6 +7,7 @@ mod worker;
 use std::sync::Arc;
 use std::time::Duration;
 
+use calls::{Calls, Line};
 use parking_lot::Mutex;
 use worker::{Call, Worker};
 
@@ -16,6 +17,7 @@ use crate::config::Table;
 use crate::handler::Setup;
 use crate::handler::service::{Reply, Request, Service};
 use crate::model::{Failure, Limits, Problem};
+use crate::policy::Suspects;
 use crate::record::Encoding;
 
 /// How long children get to end by themselves, once their input has.
@@ -55,6 +57,7 @@ pub(in crate::handler) struct Pipe {
     launcher: Launcher,
     settings: PipeSettings,
     timeout: Duration,
+    suspects: Arc<Suspects>,
     workers: Mutex<Vec<Arc<Worker>>>,
 }
 
@@ -69,22 +72,22 @@ impl Pipe {
             launcher: Launcher::new(setup.job, program),
             settings,
             timeout: setup.policy.timeout,
+            suspects: Arc::default(),
             workers: Mutex::default(),
         }
     }
 
     /// Books the call with the least busy child. One is started when none is idle.
-    fn book(&self, id: String, line: Vec<u8>) -> Result<Call, Failure> {
+    fn book(&self, line: Line) -> Result<Call, Failure> {
         let mut workers = self.workers.lock();
         workers.retain(|worker| worker.load().is_some());
         let is_complete = workers.len() >= self.settings.processes;
         let least_busy = workers.iter().min_by_key(|worker| worker.load());
         if let Some(worker) = least_busy.filter(|worker| is_complete || worker.load() == Some(0)) {
-            return Ok(worker.book(id, line));
+            return Ok(worker.book(line));
         }
-        Ok(workers
-            .push_mut(Worker::start(&self.launcher, self.settings.in_flight, self.timeout)?)
-            .book(id, line))
+        let calls = Calls::new(self.settings.in_flight, self.suspects.clone());
+        Ok(workers.push_mut(Worker::start(&self.launcher, calls, self.timeout)?).book(line))
     }
 }
 
@@ -93,14 +96,15 @@ impl Service for Pipe {
         limits.max_calls = self.settings.processes.saturating_mul(self.settings.in_flight);
         limits.standby_calls = self.settings.processes;
         limits.distinct_keys = true;
-        limits.timeout_hint = "; the child must answer each line as it comes, with its `id` and a \
-                               `status`, and then flush its output";
+        limits.timeout_hint = "; the child must answer each line as it comes, with a line of valid JSON \
+                               that has its `id` and a `status`, and then flush its output";
     }
 
     async fn ask(&self, request: Request<'_>) -> Result<Reply, Failure> {
-        let mut line = request.body(Encoding::Envelope)?;
-        line.push(b'\n');
-        match self.book(request.id(), line)?.answer(STANDBY_TIME.min(self.timeout / 10)).await {
+        let mut bytes = request.body(Encoding::Envelope)?;
+        bytes.push(b'\n');
+        let line = Line { id: request.id(), bytes, is_divisible: request.records.len() > 1 };
+        match self.book(line)?.answer(STANDBY_TIME.min(self.timeout / 10)).await {
             Some(answer) => answer?.reply_to(request, &self.launcher.log.secrets),
             None => Ok(Reply { is_unsent: true, ..Reply::default() }),
         }

@@ -11,7 +11,7 @@ use tokio::sync::{Notify, oneshot};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
-use super::calls::Calls;
+use super::calls::{Calls, Line};
 use super::input::Input;
 use crate::handler::program::child::Launcher;
 use crate::handler::program::log::Log;
@@ -37,11 +37,11 @@ pub(super) struct Worker {
 impl Worker {
     pub fn start(
         launcher: &Launcher,
-        in_flight: usize,
+        calls: Calls,
         timeout: Duration,
     ) -> Result<Arc<Self>, Failure> {
         let (child, stdin, stdout) = launcher.start()?;
-        let shared = Arc::new(Shared { calls: Calls::new(in_flight).into(), kill: Notify::new() });
+        let shared = Arc::new(Shared { calls: calls.into(), kill: Notify::new() });
         let (this, log, mut supervisor) = (shared.clone(), launcher.log.clone(), JoinSet::new());
         supervisor.spawn(async move {
             let (input, pid) = (Input::new(stdin), child.pid);
@@ -83,9 +83,9 @@ impl Worker {
         (!calls.is_closed).then(|| calls.len())
     }
 
-    pub fn book(self: &Arc<Self>, id: String, line: Vec<u8>) -> Call {
+    pub fn book(self: &Arc<Self>, line: Line) -> Call {
         let (sender, answer) = oneshot::channel();
-        let number = self.shared.calls.lock().book(id, line, sender);
+        let number = self.shared.calls.lock().book(line, sender);
         Call { worker: self.clone(), number, answer }
     }
 
@@ -110,7 +110,12 @@ impl Call {
         if let Ok(answer) = tokio::time::timeout(patience, &mut self.answer).await {
             return answer.ok();
         }
-        self.worker.shared.calls.lock().withdraw(self.number);
+        {
+            let mut calls = self.worker.shared.calls.lock();
+            if !calls.is_awaited(self.number) {
+                calls.withdraw(self.number);
+            }
+        }
         (&mut self.answer).await.ok()
     }
 }
