@@ -101,8 +101,6 @@ impl AppManager {
     /// If they cannot be used.
     pub fn new(config: Config) -> Result<Self, Error> {
         config.check()?;
-        #[cfg(feature = "mimalloc")]
-        crate::allocator::tune();
         let mut state = State::default();
         for job in &config.jobs {
             state.pool.add(job.clone(), &config.app)?;

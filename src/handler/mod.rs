@@ -144,7 +144,7 @@ impl Handler {
         let name = topic.into();
         Self {
             topic: Some(name.clone()),
-            ..Self::built_by(move |setup| {
+            ..Self::remote(move |setup| {
                 Arc::new(topic::Topic(TopicWriter::new(setup.cluster, &name)))
             })
         }
@@ -155,7 +155,7 @@ impl Handler {
     pub fn postgres(output: PostgresOutput) -> Self {
         Self {
             needs_every_record: !output.upsert_key.is_empty(),
-            ..Self::built_by(move |setup| Arc::new(postgres::Postgres::new(&output, setup)))
+            ..Self::remote(move |setup| Arc::new(postgres::Postgres::new(&output, setup)))
         }
     }
 
@@ -171,10 +171,19 @@ impl Handler {
         Self { build: Arc::new(build), answers: false, topic: None, needs_every_record: false }
     }
 
+    /// For one that holds copies of its records while another process takes them.
+    fn remote(build: impl Fn(&Setup<'_>) -> Arc<dyn Destination> + Send + Sync + 'static) -> Self {
+        Self::built_by(move |setup| {
+            #[cfg(feature = "mimalloc")]
+            crate::allocator::return_memory_sooner();
+            build(setup)
+        })
+    }
+
     fn serving<S: Service>(make: impl Fn(&Setup<'_>) -> S + Send + Sync + 'static) -> Self {
         Self {
             answers: true,
-            ..Self::built_by(move |setup| service::destination(make(setup), setup))
+            ..Self::remote(move |setup| service::destination(make(setup), setup))
         }
     }
 
