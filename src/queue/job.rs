@@ -215,11 +215,10 @@ impl JobQueue {
     }
 
     fn may_call(&self, taker: Taker, now: Instant) -> bool {
+        let standby = if self.sizing.is_quick { self.limits.standby_calls } else { 0 };
         taker == self.served_by
             && !self.runnable.is_empty()
-            && self.calls()
-                < self.limits.max_calls
-                    + usize::from(self.sizing.is_quick) * self.limits.standby_calls
+            && self.calls() < self.limits.max_calls + standby
             && self.admission.admits(self.calls(), now)
     }
 
@@ -291,11 +290,7 @@ impl JobQueue {
                 continue;
             }
             stream.in_flight += 1;
-            self.probe_at = self.admission.call_started(
-                self.running - self.delivering + 1,
-                now,
-                &mut self.random,
-            );
+            self.probe_at = self.admission.call_started(self.calls() + 1, now, &mut self.random);
             self.linger(claim, now);
             self.review(claim);
             return Some(claim);
