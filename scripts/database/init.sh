@@ -20,4 +20,5 @@ port = $3
 unix_socket_directories = ''
 ssl = on
 max_wal_size = 4GB
+track_commit_timestamp = on
 END

@@ -95,6 +95,10 @@ impl KafkaSettings {
         }
     }
 
+    pub(super) fn is_debugging(&self) -> bool {
+        self.properties.contains_key("debug")
+    }
+
     fn uses_classic_protocol(&self) -> bool {
         self.properties.get("group.protocol").is_none_or(|it| it.eq_ignore_ascii_case("classic"))
     }
@@ -122,12 +126,14 @@ impl KafkaSettings {
         if role == Role::Consumer {
             // For a consumer this is only a floor under `fetch.max.bytes`.
             config.set("message.max.bytes", "1000");
+            // Only this log tells in time that a topic was recreated.
+            let debug = config.get("debug").map_or("topic".into(), |own| format!("topic,{own}"));
+            config.set("debug", debug);
         }
         if !self.uses_classic_protocol() {
             CLASSIC_ONLY.iter().for_each(|name| _ = config.remove(name));
         }
-        let is_debugging = self.properties.contains_key("debug");
-        config.set_log_level(if is_debugging {
+        config.set_log_level(if config.get("debug").is_some() {
             RDKafkaLogLevel::Debug
         } else {
             RDKafkaLogLevel::Warning

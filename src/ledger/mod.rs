@@ -170,6 +170,11 @@ impl Ledger {
         self.open.keys().next().copied()
     }
 
+    /// Whether an unfinished range starts here, so that finishing this record adds none.
+    pub fn has_range_at(&self, offset: Offset) -> bool {
+        self.open.contains_key(&offset)
+    }
+
     /// Whether starting more records might make more ranges than the commit metadata can hold.
     pub fn is_crowded(&self) -> bool {
         self.is_crowded
@@ -214,7 +219,7 @@ impl Ledger {
     }
 }
 
-fn span_of(record: &Record) -> Range<Offset> {
+pub(crate) fn span_of(record: &Record) -> Range<Offset> {
     record.offset..record.offset + i64::from(record.trail.span)
 }
 

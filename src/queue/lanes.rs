@@ -3,13 +3,13 @@
 //! A lane exists for each key that has a record *out*. Either all of a lane's out records are in
 //! one call, or one alone is: the head, which may also be ready or held by the job for a retry.
 
-use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
+use std::collections::{BTreeMap, VecDeque};
 
 use foldhash::HashMap;
 
 use super::parking::{Line, Parking};
-use crate::ledger::Ledger;
+use crate::ledger::{Ledger, span_of};
 use crate::policy::Order;
 use crate::record::{Offset, Record};
 
@@ -70,6 +70,8 @@ pub(super) struct Lanes {
     fresh: VecDeque<Record>,
     /// Heads that may run now.
     ready: VecDeque<Record>,
+    /// Heads that could run, but would split a range of a crowded ledger.
+    deferred: BTreeMap<Offset, Record>,
     lanes: HashMap<u64, Lane>,
     parking: Parking,
 }
@@ -80,6 +82,7 @@ impl Lanes {
             order,
             fresh: VecDeque::new(),
             ready: VecDeque::new(),
+            deferred: BTreeMap::new(),
             lanes: HashMap::default(),
             parking: Parking::default(),
         }
@@ -106,8 +109,8 @@ impl Lanes {
         self.fresh.len()
     }
 
-    pub fn has_ready(&self) -> bool {
-        !self.ready.is_empty()
+    pub fn has_ready(&self, ledger: &Ledger) -> bool {
+        !self.ready.is_empty() || !(self.deferred.is_empty() || ledger.is_crowded())
     }
 
     /// Whether [`Self::take_fresh`] has anything to look at.
@@ -115,14 +118,27 @@ impl Lanes {
         !self.fresh.is_empty() && (self.order != Order::Partition || self.lanes.is_empty())
     }
 
+    #[inline]
+    fn next_head(&mut self, call: &Filling<'_>, ledger: &Ledger) -> Option<Record> {
+        while let Some(mut head) = self.ready.pop_front_if(|head| call.accepts(head)) {
+            if !ledger.is_crowded() || ledger.has_range_at(head.offset) {
+                return Some(head);
+            }
+            head.detach();
+            self.deferred.insert(head.offset, head);
+        }
+        let lowest = self.deferred.first_entry()?;
+        (!ledger.is_crowded() && call.accepts(lowest.get())).then(|| lowest.remove())
+    }
+
     /// Fills the call with ready heads, each followed by what is parked behind it.
-    pub fn take_ready(&mut self, call: &mut Filling<'_>) {
-        while let Some(head) = self.ready.pop_front_if(|head| call.accepts(head)) {
+    pub fn take_ready(&mut self, call: &mut Filling<'_>, ledger: &Ledger) {
+        while let Some(head) = self.next_head(call, ledger) {
             let lane = self.lane_of(&head);
             call.add(head);
             let Some(lane) = lane.and_then(|lane| self.lanes.get_mut(&lane)) else { continue };
             lane.call = call.id;
-            if call.distinct_keys {
+            if call.distinct_keys || ledger.is_crowded() {
                 continue;
             }
             while let Some(next) = self.parking.pop_if(&mut lane.parked, |next| call.accepts(next))
@@ -182,6 +198,10 @@ impl Lanes {
 
     /// Lets the lanes of finished records move on.
     pub fn finish(&mut self, mut records: &[Record]) {
+        if !self.deferred.is_empty() {
+            let now_first = |record| self.deferred.remove(&span_of(record).end);
+            self.ready.extend(records.iter().filter_map(now_first));
+        }
         if let (Order::Partition, [others @ .., _]) = (self.order, records) {
             self.lanes.get_mut(&0).expect("they are out").out -= others.len() as u32;
             records = &records[others.len()..];

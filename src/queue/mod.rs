@@ -173,14 +173,11 @@ impl Queue {
     }
 
     pub fn is_short_of_workers(&self) -> bool {
-        let state = self.state.lock();
-        !state.has_free_worker() && state.has_work(Taker::Worker, now())
+        self.state.lock().is_short_of_workers(now())
     }
 
-    /// The most workers that held work at once since the last call.
     pub fn take_peak_busy(&self) -> usize {
-        let state = &mut *self.state.lock();
-        std::mem::replace(&mut state.peak_busy, state.busy)
+        self.state.lock().take_peak_busy()
     }
 
     /// Ends backoffs, lingers and leases on time. It sleeps while nothing is due.

@@ -15,7 +15,7 @@ pub(super) struct State {
     /// Workers that hold work.
     pub busy: usize,
     /// The most that did at once, since the scheduler last asked.
-    pub peak_busy: usize,
+    peak_busy: usize,
     /// When the timer will next wake.
     pub alarm: Option<Instant>,
     /// The job served last, so that jobs that tie take turns.
@@ -49,6 +49,15 @@ impl State {
 
     pub fn has_free_worker(&self) -> bool {
         self.busy < self.workers
+    }
+
+    pub fn is_short_of_workers(&self, now: Instant) -> bool {
+        !self.has_free_worker() && self.has_work(Taker::Worker, now)
+    }
+
+    /// The most workers that held work at once since the last call.
+    pub fn take_peak_busy(&mut self) -> usize {
+        std::mem::replace(&mut self.peak_busy, self.busy)
     }
 
     pub fn has_work(&self, taker: Taker, now: Instant) -> bool {

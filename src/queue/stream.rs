@@ -104,7 +104,7 @@ impl StreamQueue {
         let lingers =
             self.lingers_until.is_some() && self.phase == Phase::Open && !fresh.reaches(full_batch);
         self.phase != Phase::Draining
-            && (self.lanes.has_ready() || (!lingers && self.may_start_fresh()))
+            && (self.lanes.has_ready(&self.ledger) || (!lingers && self.may_start_fresh()))
     }
 
     /// A probe prefers fresh records, so that one lane cannot keep an outage going.
@@ -113,7 +113,7 @@ impl StreamQueue {
             self.lanes.take_fresh(call, &mut self.ledger);
         }
         if call.records.is_empty() {
-            self.lanes.take_ready(call);
+            self.lanes.take_ready(call, &self.ledger);
             if !self.ledger.is_crowded() {
                 self.lanes.take_fresh(call, &mut self.ledger);
             }

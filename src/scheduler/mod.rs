@@ -43,6 +43,17 @@ impl Default for SchedulerSettings {
     }
 }
 
+impl SchedulerSettings {
+    pub(crate) fn grown(&self, workers: usize) -> usize {
+        (2 * workers).min(self.max_workers)
+    }
+
+    /// Twice the peak, as after growing, so that a steady load keeps a steady pool.
+    pub(crate) fn shrunk(&self, workers: usize, peak_busy: usize) -> usize {
+        (2 * peak_busy).clamp(self.min_workers, workers)
+    }
+}
+
 impl Setting for SchedulerSettings {
     fn read(value: &Value<'_>) -> Option<Self> {
         let (mut table, mut pool) = (value.table()?, Self::default());
@@ -84,10 +95,9 @@ async fn resize(queue: Arc<Queue>, settings: SchedulerSettings) {
     let (mut workers, mut review_at) = (min_workers, Instant::now());
     loop {
         workers = tokio::select! {
-            () = needs_more_workers(&queue), if workers < max_workers => (2 * workers).min(max_workers),
-            // Twice the peak, as after growing, so that a steady load keeps a steady pool.
+            () = needs_more_workers(&queue), if workers < max_workers => settings.grown(workers),
             () = sleep_until(review_at), if workers > min_workers => {
-                (2 * queue.take_peak_busy()).clamp(min_workers, workers)
+                settings.shrunk(workers, queue.take_peak_busy())
             }
             else => return,
         };

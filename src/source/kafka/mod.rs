@@ -31,12 +31,12 @@ const RESTART_DELAY: Duration = Duration::from_millis(500);
 /// What outlasts a consumer.
 #[derive(Default)]
 struct Memory {
-    /// The topic id under which each partition was last opened. Kafka forgets the commits of a
-    /// deleted topic, so they cannot always tell that it was recreated.
-    topic_ids: BTreeMap<Origin, u128>,
-    /// Positions that turned out not to be in their partitions' logs. Each stays until its gap is
-    /// passed, since a truncated log soon grows past it again.
-    out_of_range: BTreeMap<Origin, Offset>,
+    /// The id under which each topic was first seen, or last opened. Kafka forgets the commits of
+    /// a deleted topic, so they cannot always tell that it was recreated.
+    topic_ids: BTreeMap<String, u128>,
+    /// Positions that turned out not to be in their partitions' logs, with their topics' ids. Each
+    /// stays until its gap is passed, since a truncated log soon grows past it again.
+    out_of_range: BTreeMap<Origin, (u128, Offset)>,
     /// Whether a broker has ever answered.
     has_reached_cluster: bool,
     /// Whether `start` has been applied.

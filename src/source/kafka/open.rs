@@ -78,13 +78,17 @@ impl Feed {
         let Facts { topic_id, mut commit, first, end } = facts;
         let (last_id, out_of_range) = {
             let mut memory = self.memory.lock();
+            let committed = commit.as_ref().map(|commit| &commit.checkpoint);
             // A bare commit past the end may be another tool's, so the broker is left to judge it.
-            let finished_to =
-                commit.as_ref().and_then(|it| Some(it.checkpoint.finished.last()?.end));
-            memory
-                .out_of_range
-                .extend(finished_to.filter(|to| *to > end).map(|to| (origin.clone(), to)));
-            (memory.topic_ids.get(origin).copied(), memory.out_of_range.get(origin).copied())
+            let finished_to = committed.and_then(|it| Some(it.finished.last()?.end));
+            let past_end = finished_to.filter(|to| *to > end);
+            memory.out_of_range.extend(past_end.map(|to| (origin.clone(), (topic_id, to))));
+            // Another copy may have passed the gap meanwhile.
+            let still_holds = |(id, position): &&(u128, Offset)| {
+                *id == topic_id && committed.is_none_or(|it| it.offset <= *position)
+            };
+            let out_of_range = memory.out_of_range.get(origin).filter(still_holds).map(|it| it.1);
+            (memory.topic_ids.get(&origin.topic).copied(), out_of_range)
         };
         let committed_id = commit.as_ref().map(|commit| commit.topic_id).filter(|id| *id != 0);
         let mut is_truncated = false;
@@ -114,7 +118,7 @@ impl Feed {
             )));
         }
         let mut memory = self.memory.lock();
-        memory.topic_ids.insert(origin.clone(), topic_id);
+        memory.topic_ids.insert(origin.topic.clone(), topic_id);
         memory.out_of_range.remove(origin);
         Ok(Opening { claim, topic_id, start: next.max(first), end })
     }

@@ -98,6 +98,9 @@ impl Feed {
     fn look(&self, consumer: &Weak<Consumer>, job: &str) -> Result<Topics, Problem> {
         let topics = self.find_topics()?;
         self.memory.lock().has_reached_cluster = true;
+        for (name, topic) in &topics.found {
+            self.memory.lock().topic_ids.entry(name.clone()).or_insert(topic.id);
+        }
         if !self.memory.lock().has_started {
             let consumer = upgrade(consumer)?;
             self.seed(&consumer, &topics, job)?;

@@ -12,6 +12,8 @@ pub enum Fault {
     LoseAnswerTo(&'static [u8]),
     /// The next client to send these bytes falls silent after them, and its server never learns more.
     FreezeAfter(&'static [u8]),
+    /// What holds both of these is kept back, with all that follows it, while the fault lasts.
+    Hold(&'static [u8], &'static [u8]),
 }
 
 /// Stands between a client and a server on loopback.
@@ -29,9 +31,9 @@ impl Proxy {
         task.spawn(async move {
             let mut connections = JoinSet::new();
             while let Ok((client, _)) = listener.accept().await {
-                let (server, fault) =
-                    (TcpStream::connect(&server).await.unwrap(), Arc::clone(&shared));
-                [&client, &server].iter().for_each(|it| it.set_nodelay(true).unwrap());
+                let Ok(server) = TcpStream::connect(&server).await else { continue };
+                let fault = Arc::clone(&shared);
+                [&client, &server].iter().for_each(|it| _ = it.set_nodelay(true));
                 connections.spawn(async move {
                     let ((from_client, mut to_client), (mut from_server, mut to_server)) =
                         (client.into_split(), server.into_split());
@@ -70,7 +72,11 @@ async fn forward(
         if *fault.lock().unwrap() == Some(Fault::Down) {
             return None;
         }
-        let find = |bytes: &[u8]| buffer[..len].windows(bytes.len()).position(|it| it == bytes);
+        let find = |bytes: &[u8]| memchr::memmem::find(&buffer[..len], bytes);
+        while matches!(*fault.lock().unwrap(), Some(Fault::Hold(one, other)) if find(one).and(find(other)).is_some())
+        {
+            tokio::time::sleep(std::time::Duration::from_millis(20)).await;
+        }
         let met = fault.lock().unwrap().take_if(|fault| matches!(fault, Fault::LoseAnswerTo(it) | Fault::FreezeAfter(it) if find(it).is_some()));
         let len = if let Some(Fault::FreezeAfter(bytes)) = met {
             find(bytes)? + bytes.len()

@@ -17,6 +17,11 @@ const GOAL_INTERVAL: Duration = Duration::from_millis(20);
 /// Unchanged offsets are committed this often, so that the broker never expires them.
 const REFRESH_INTERVAL: Duration = Duration::from_secs(600);
 
+/// What is handled without being committed may be repeated, and the group may even have given the
+/// partitions away unnoticed. So reading stops after this long. It outlasts a default drain, for
+/// which a rebalance can hold commits up.
+const PATIENCE: Duration = Duration::from_secs(30);
+
 pub(super) struct Commits {
     due: Instant,
     not_before: Instant,
@@ -24,6 +29,9 @@ pub(super) struct Commits {
     in_flight: BTreeMap<Origin, (Key, Checkpoint)>,
     /// Lowered when the broker turns out to allow less than its default.
     metadata_limit: usize,
+    /// Since when commits have been tried, and none has succeeded.
+    failing_since: Option<Instant>,
+    pub are_overdue: bool,
 }
 
 impl Commits {
@@ -34,6 +42,8 @@ impl Commits {
             refresh_at: now,
             in_flight: BTreeMap::new(),
             metadata_limit: MAX_METADATA_BYTES,
+            failing_since: None,
+            are_overdue: false,
         }
     }
 
@@ -48,6 +58,14 @@ impl Commits {
 
 impl Session {
     pub(super) fn commit_if_due(&mut self, now: Instant) {
+        self.commits.are_overdue =
+            self.commits.failing_since.is_some_and(|it| now >= it + PATIENCE);
+        let overdue = || {
+            Problem::passing(
+                "no commit has succeeded for 30 seconds, so no more is read until one does",
+            )
+        };
+        self.note("overdue", self.commits.are_overdue.then(overdue));
         let due = self.commits.due.max(self.commits.not_before);
         if now < due {
             return self.wake_at(due);
@@ -74,6 +92,8 @@ impl Session {
                 in_flight.insert(origin.clone(), (reader.claim.key(), stored.checkpoint));
             }
         }
+        let failing_since = self.commits.failing_since.unwrap_or(now);
+        self.commits.failing_since = (!request.is_empty()).then_some(failing_since);
         if !request.is_empty() {
             match self.consumer.start_commit(request) {
                 Ok(()) => self.commits.in_flight = in_flight,
@@ -108,6 +128,7 @@ impl Session {
             let Some((claim, checkpoint)) = sent.remove(&origin).filter(|_| result.is_ok()) else {
                 continue;
             };
+            self.commits.failing_since = None;
             let Some(reader) = self.reader(&origin, claim) else { continue };
             let has_progressed =
                 checkpoint.offset > reader.start || checkpoint.offset >= reader.end;

@@ -5,6 +5,7 @@ mod leaving;
 mod opening;
 mod pump;
 mod turns;
+mod watch;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -15,6 +16,7 @@ use crossbeam_channel::{Receiver, Select, Sender};
 use pump::Backpressure;
 use tokio::runtime::Handle;
 use tokio::task::JoinSet;
+use watch::Watch;
 
 use super::Feed;
 use super::open::Opening;
@@ -23,7 +25,7 @@ use super::survey::is_recreated;
 use crate::kafka::{Code, Consumer, GroupEvent, Topic};
 use crate::model::Problem;
 use crate::queue::{Intake, Key, Signal};
-use crate::record::Origin;
+use crate::record::{Offset, Origin};
 
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 /// Joining normally takes far less, so this much deserves a reason.
@@ -37,6 +39,8 @@ pub(super) enum Event {
     Drained(Origin, Key, Result<(), Problem>),
     /// Of a partition that has reached its goal.
     Flushed(Key, Result<(), Problem>),
+    /// The ends of the partitions that are being fetched.
+    Looked(Result<BTreeMap<Origin, Offset>, Problem>),
     Stop(Instant),
 }
 
@@ -56,6 +60,8 @@ pub(super) struct Session {
     events: Sender<Event>,
     inbox: Receiver<Event>,
     subscribed: BTreeSet<String>,
+    /// As this client first knew them.
+    topic_ids: BTreeMap<String, u128>,
     /// Since when the group has left the first subscription unanswered.
     joining_since: Option<Instant>,
     /// Until when an end waits for the group's answer. A client that closes while it joins never
@@ -68,6 +74,7 @@ pub(super) struct Session {
     ending: Option<(End, Instant)>,
     commits: Commits,
     backpressure: Backpressure,
+    watch: Watch,
     /// The job's part of the queue's bytes, as of the last chores.
     share_bytes: usize,
     last_delivery: Instant,
@@ -96,6 +103,7 @@ impl Session {
             events,
             inbox,
             subscribed: BTreeSet::new(),
+            topic_ids: BTreeMap::new(),
             joining_since: None,
             join_awaited_until: None,
             partitions: BTreeMap::new(),
@@ -104,6 +112,7 @@ impl Session {
             ending: None,
             commits: Commits::new(now),
             backpressure: Backpressure::default(),
+            watch: Watch::new(now),
             chores_at: now,
             is_dozing: false,
         }
@@ -114,13 +123,7 @@ impl Session {
         let mut woken_by = None;
         loop {
             let now = Instant::now();
-            // Polling, even for nothing, is what keeps the membership.
-            if (now >= self.chores_at || self.consumer.has_callbacks()) && !self.consumer.serve() {
-                self.restart(now, |_| false);
-            }
-            while let Some(event) = woken_by.take().or_else(|| self.inbox.try_recv().ok()) {
-                self.handle(event, now);
-            }
+            self.listen(woken_by.take(), now);
             if now >= self.chores_at {
                 self.chores_at = now + LONGEST_SLEEP;
                 self.do_chores(now);
@@ -135,6 +138,17 @@ impl Session {
             if !self.pump(now) {
                 woken_by = self.next_event();
             }
+        }
+    }
+
+    /// Handles `first`, and all that has happened since.
+    fn listen(&mut self, mut first: Option<Event>, now: Instant) {
+        // Polling, even for nothing, is what keeps the membership.
+        if (now >= self.chores_at || self.consumer.has_callbacks()) && !self.consumer.serve() {
+            self.restart(now, |_| false);
+        }
+        while let Some(event) = first.take().or_else(|| self.inbox.try_recv().ok()) {
+            self.handle(event, now);
         }
     }
 
@@ -192,6 +206,7 @@ impl Session {
             Event::Group(GroupEvent::Assign(origins)) => self.assign(origins, now),
             Event::Group(GroupEvent::Revoke(origins)) => self.revoke(origins, now),
             Event::Group(GroupEvent::Committed(results)) => self.commit_ended(results, now),
+            Event::Group(GroupEvent::Recreated(topic)) => self.restart(now, |it| it.topic == topic),
             Event::Group(GroupEvent::Error(code, reason)) => self.group_failed(code, &reason),
             Event::Queue(Signal::Lost(claim, problem)) | Event::Flushed(claim, Err(problem)) => {
                 self.lose(claim, problem, now)
@@ -200,6 +215,7 @@ impl Session {
             Event::Opened(origin, number, opening) => self.opened(origin, number, opening, now),
             Event::Drained(origin, claim, flushed) => self.drained(&origin, claim, flushed, now),
             Event::Flushed(_, Ok(())) => self.commits.hurry(now),
+            Event::Looked(ends) => self.looked(ends, now),
             Event::Stop(deadline) => self.end(End::Finished, deadline, |_| false),
         }
         self.wake_at(now);
@@ -222,6 +238,7 @@ impl Session {
         self.open_due(now);
         self.take_turns(now);
         self.steer(now);
+        self.look_if_due(now);
         self.flush_at_goals(now);
         self.hurry_leavers(now);
         self.commit_if_due(now);
@@ -247,17 +264,16 @@ impl Session {
         self.note("group", Some(problem));
     }
 
-    fn follow(&mut self, topics: BTreeMap<String, Topic>, now: Instant) {
-        let has_new_id = |(origin, reader): (&Origin, &mut Reader)| {
-            topics
-                .get(&origin.topic)
-                .filter(|it| is_recreated(reader.topic_id, it.id))
-                .map(|_| origin.topic.clone())
-        };
-        let recreated: BTreeSet<String> = self.readers().filter_map(has_new_id).collect();
-        if !recreated.is_empty() {
-            self.restart(now, |origin| recreated.contains(&origin.topic));
+    /// A client that has known a topic's forerunner may never find some of its leaders.
+    fn restart_if_recreated(&mut self, topic: &str, id: u128, now: Instant) {
+        if is_recreated(*self.topic_ids.entry(topic.to_owned()).or_insert(id), id) {
+            self.restart(now, |origin| origin.topic == topic);
         }
+    }
+
+    fn follow(&mut self, topics: BTreeMap<String, Topic>, now: Instant) {
+        topics.iter().for_each(|(name, topic)| self.restart_if_recreated(name, topic.id, now));
+        self.watch.is_cluster_well = topics.values().all(|topic| topic.leaderless.is_empty());
         if self.ending.is_none() && topics.keys().any(|name| !self.subscribed.contains(name)) {
             let names: BTreeSet<String> = topics.into_keys().collect();
             let subscribed = self.consumer.subscribe(names.iter().map(String::as_str));

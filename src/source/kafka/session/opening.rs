@@ -106,6 +106,9 @@ impl Session {
         opening: Result<Opening, Problem>,
         now: Instant,
     ) {
+        if let Ok(opening) = &opening {
+            self.restart_if_recreated(&origin.topic, opening.topic_id, now);
+        }
         let is_wanted = self.ending.is_none()
             && self.revoking.as_ref().is_none_or(|(revoked, _)| !revoked.contains(&origin));
         let is_awaited = |partition: &&mut Partition| matches!(partition.state, State::Opening(it) if it == number);

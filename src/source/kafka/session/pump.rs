@@ -41,11 +41,16 @@ impl Backpressure {
 impl Session {
     /// Returns whether there may be more to do at once.
     pub(super) fn pump(&mut self, now: Instant) -> bool {
-        if !self.backpressure.waiting.is_empty() {
-            return self.offer_waiting(now);
+        if self.backpressure.is_full() || self.commits.are_overdue {
+            self.watch.has_held_back = true;
+            return self.backpressure.is_full() && self.offer_waiting(now);
         }
         let consumer = self.consumer.clone();
         let messages = consumer.take();
+        // The client tells of a recreated topic before it fetches from it.
+        if consumer.has_callbacks() {
+            self.listen(None, now);
+        }
         let mut origin = std::mem::take(&mut self.backpressure.scratch);
         for run in messages.runs() {
             run[0].read_origin(&mut origin);
@@ -62,7 +67,8 @@ impl Session {
         let error = run[0].error();
         if let Some(Code::AutoOffsetReset | Code::OffsetOutOfRange | Code::LogTruncation) = error {
             // librdkafka cannot seek this partition any more. Opening it finds what is missing.
-            let position = self.reader_of(origin).map(|reader| (origin.clone(), reader.next));
+            let position =
+                self.reader_of(origin).map(|it| (origin.clone(), (it.topic_id, it.next)));
             self.feed.memory.lock().out_of_range.extend(position);
             self.restart(now, |gone| gone == origin);
             return self.wake_at(now);

@@ -53,6 +53,7 @@ impl Session {
                 reader.turn = Some((now, 0));
             }
         }
+        self.watch.has_held_back |= !resting.is_empty();
         self.consumer.pause(&resting);
         if !has_round_ended {
             self.wake_at(now + SILENCE / 2);
