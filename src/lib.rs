@@ -48,6 +48,9 @@ mod record;
 
 mod config;
 
+#[cfg(test)]
+mod fuzz;
+
 #[cfg(feature = "mimalloc")]
 mod allocator;
 

@@ -3,6 +3,8 @@
 mod error;
 mod job;
 mod pool;
+#[cfg(test)]
+mod races;
 mod settings;
 
 use std::path::Path;

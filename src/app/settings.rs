@@ -6,14 +6,11 @@ use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::Path;
 
 use super::{Error, Job};
-use crate::config::{ConfigError, Table, read_document};
+use crate::config::{ConfigError, MAX_DOCUMENT_BYTES, TOO_LARGE, Table, read_document};
 use crate::kafka::KafkaSettings;
 use crate::model::{NAME_RULE, is_valid_name};
 use crate::queue::QueueSettings;
 use crate::scheduler::SchedulerSettings;
-
-/// Room for thousands of jobs.
-const MAX_FILE_BYTES: u64 = 4 << 20;
 
 /// The settings of one app.
 ///
@@ -74,9 +71,9 @@ impl Config {
             |why: String| Error::Invalid(format!("cannot read {}: {why}", file.display()));
         let mut bytes = Vec::new();
         let read = std::fs::File::open(file)
-            .and_then(|it| it.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes));
-        if read.map_err(|error| unreadable(error.to_string()))? as u64 > MAX_FILE_BYTES {
-            return Err(unreadable("it is larger than 4 MiB".into()));
+            .and_then(|it| it.take(MAX_DOCUMENT_BYTES as u64 + 1).read_to_end(&mut bytes));
+        if read.map_err(|error| unreadable(error.to_string()))? > MAX_DOCUMENT_BYTES {
+            return Err(unreadable(TOO_LARGE.into()));
         }
         let text = String::from_utf8(bytes)
             .map_err(|_| unreadable("it is not UTF-8; save it in that encoding".into()))?;
@@ -145,5 +142,36 @@ impl Config {
             return Ok(());
         };
         Err(Error::Invalid(problem))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn damaged_files_give_usable_settings_or_mistakes_on_their_own_lines() {
+        let handlers = [
+            "'file', path = 'out/{topic}/{date}', roll = { max_bytes = '1MiB', max_age = '1m' }",
+            "'http', url = 'http://a:b@127.0.0.1:1/x?y', headers.A = 'b', sign.secret = 'whsec_YQ=='",
+            "'postgres', url = 'postgres://a@127.0.0.1/b?sslmode=require', table = 's.t'",
+            "'pipe', command = ['cat', '${X:-y}'], env.A = 'b', in_flight = 4",
+        ];
+        let samples = handlers.map(|handler| {
+            format!(
+                "app = 'shop'\nqueue.max_records = 10\n[jobs.a]\nretry.backoff = '1s'\n\
+                 source = {{ type = 'kafka', topics = ['^o'], start = '2020-01-02T10:00' }}\n\
+                 handler = {{ type = {handler} }}"
+            )
+        });
+        crate::fuzz::fuzz_text(&samples.each_ref().map(String::as_str), |text| {
+            let parsed = Config::parse(text);
+            let lines = 1..=text.split('\n').count();
+            match &parsed {
+                Ok(config) => config.check().unwrap(),
+                Err(error) => assert!(error.mistakes.iter().all(|it| lines.contains(&it.line))),
+            }
+            parsed.is_ok()
+        });
     }
 }

@@ -67,4 +67,13 @@ mod tests {
         assert_eq!(run("${HOST"), Err(ExpandError::Malformed));
         assert_eq!(run("${a b}"), Err(ExpandError::Malformed));
     }
+
+    #[test]
+    fn any_text_survives_being_escaped_or_being_a_value() {
+        crate::fuzz::fuzz_text(&["${HOST}:${PORT:-9092}", "$${HOST} $5", "a${EMPTY:-b}"], |text| {
+            assert_eq!(expand("${A}", |_| Some(text.into())).unwrap(), text);
+            assert_eq!(run(&text.replace("${", "$${")).unwrap(), text);
+            run(text).is_ok()
+        });
+    }
 }

@@ -17,7 +17,7 @@ pub struct Mistake {
     pub fix: String,
 }
 
-/// Every mistake found in a configuration file, in the order of its lines.
+/// The mistakes in a configuration file, up to a hundred, in the order of its lines.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct ConfigError {

@@ -12,6 +12,6 @@ mod value;
 
 pub use mistake::{ConfigError, Mistake};
 pub(crate) use secrets::Secrets;
-pub(crate) use table::{Table, read_document};
+pub(crate) use table::{MAX_DOCUMENT_BYTES, TOO_LARGE, Table, read_document};
 pub(crate) use units::{Bytes, LONGEST, parse_duration};
 pub(crate) use value::{Setting, Value};

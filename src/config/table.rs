@@ -9,6 +9,11 @@ use toml::de::DeTable;
 use super::mistake::suggest;
 use super::{ConfigError, Mistake, Setting, Value};
 
+/// Room for thousands of jobs.
+pub(crate) const MAX_DOCUMENT_BYTES: usize = 4 << 20;
+pub(crate) const TOO_LARGE: &str = "it is larger than 4 MiB";
+const MAX_MISTAKES: usize = 100;
+
 /// The text being read, and the mistakes found in it so far.
 pub(super) struct Document<'a> {
     text: &'a str,
@@ -25,8 +30,10 @@ impl Document<'_> {
     }
 
     pub fn report(&self, span: &Range<usize>, problem: String, fix: String) {
-        let line = self.line_of(span.start);
-        self.mistakes.borrow_mut().push(Mistake { line, problem, fix });
+        let mut mistakes = self.mistakes.borrow_mut();
+        if mistakes.len() <= MAX_MISTAKES {
+            mistakes.push(Mistake { line: self.line_of(span.start), problem, fix });
+        }
     }
 }
 
@@ -36,6 +43,13 @@ pub(crate) fn read_document<T>(
     file: &Path,
     read: impl FnOnce(&mut Table<'_>) -> T,
 ) -> Result<T, ConfigError> {
+    if text.len() > MAX_DOCUMENT_BYTES {
+        let (problem, fix) = (TOO_LARGE.into(), "spread the jobs over several apps".into());
+        return Err(ConfigError {
+            file: file.to_owned(),
+            mistakes: vec![Mistake { line: 1, problem, fix }],
+        });
+    }
     let (root, syntax_errors) = DeTable::parse_recoverable(text);
     let absolute = std::path::absolute(file).unwrap_or_else(|_| file.to_owned());
     let document = Document {
@@ -48,6 +62,7 @@ pub(crate) fn read_document<T>(
 
     let mut mistakes: Vec<Mistake> = syntax_errors
         .iter()
+        .take(MAX_MISTAKES + 1)
         .map(|error| Mistake {
             line: document.line_of(error.span().map_or(0, |span| span.start)),
             problem: format!("this is not valid TOML: {}", error.message()),
@@ -61,6 +76,11 @@ pub(crate) fn read_document<T>(
     let others = document.mistakes.into_inner().into_iter();
     mistakes.extend(others.filter(|mistake| !garbled_lines.contains(&mistake.line)));
     mistakes.sort_by_key(|mistake| mistake.line);
+    mistakes.truncate(MAX_MISTAKES + 1);
+    if let Some(last) = mistakes.get_mut(MAX_MISTAKES) {
+        (last.problem, last.fix) =
+            ("there are more mistakes".into(), "mend those above first".into());
+    }
     if mistakes.is_empty() {
         Ok(settings)
     } else {

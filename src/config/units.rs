@@ -78,4 +78,44 @@ mod tests {
             assert_eq!(parse_size(text), None, "{text}");
         }
     }
+
+    #[test]
+    fn a_number_with_a_unit_is_their_product() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..1000 {
+            let (number, space) = (random.u64(1..3000), [" ", ""][random.usize(..2)]);
+            for (unit, millis) in
+                [("ms", 1), ("s", 1000), ("m", 60_000), ("h", 3_600_000), ("d", 86_400_000)]
+            {
+                let expected = Duration::from_millis(number * millis);
+                assert_eq!(parse_duration(&format!("{number}{space}{unit}")), Some(expected));
+            }
+            for (unit, bytes) in
+                [("B", 1), ("kB", 1000), ("KiB", 1 << 10), ("MiB", 1 << 20), ("GB", 1_000_000_000)]
+            {
+                assert_eq!(
+                    parse_size(&format!("{number}{space}{unit}")),
+                    Some(Bytes(number as usize * bytes))
+                );
+            }
+        }
+    }
+
+    #[test]
+    fn damaged_units_are_refused_or_within_bounds() {
+        crate::fuzz::fuzz_text(
+            &["500ms", "1h30m", "1.5 s", "3d", "64MiB", "1.5 kb", "77"],
+            |text| {
+                let (duration, size) = (parse_duration(text), parse_size(text));
+                assert!(
+                    duration <= Some(LONGEST)
+                        && size.is_none_or(|it| (1..=1 << 50).contains(&it.0))
+                );
+                assert!(
+                    !text.starts_with('-') || (duration <= Some(Duration::ZERO) && size.is_none())
+                );
+                duration.is_some() || size.is_some()
+            },
+        );
+    }
 }

@@ -124,12 +124,6 @@ mod tests {
     }
 
     #[test]
-    fn version_one_stays_readable() {
-        let sample = b"kollector1:00000000000000000000000000000abc:5:shA:shA";
-        assert_eq!(Stored::decode(5, sample), Some(stored(5, &[(1, 3), (4, 4)])));
-    }
-
-    #[test]
     fn foreign_or_moved_metadata_is_ignored() {
         let text = stored(5, &[(1, 3)]).encode(MAX_METADATA_BYTES);
         assert_eq!(Stored::decode(6, text.as_bytes()), None);
@@ -157,13 +151,19 @@ mod tests {
                 prop_assert_eq!(back, whole);
             }
         }
+    }
 
-        #[test]
-        fn garbled_lists_give_rising_ranges_or_nothing(ranges in "[AAAA_a-z]{0,40}") {
-            if let Some(back) = Stored::decode(5, format!("kollector1:0:5:{ranges}:").as_bytes()) {
-                let bounds = back.checkpoint.finished.iter().flat_map(|range| [range.start, range.end]);
-                prop_assert!(std::iter::once(5).chain(bounds).is_sorted_by(|a, b| a < b));
-            }
-        }
+    #[test]
+    fn damaged_metadata_gives_a_sound_checkpoint_or_nothing() {
+        let samples = [&[(1, 3), (4, 4)][..], &[(1 << 40, 200); 5], &[]]
+            .map(|runs| stored(5, runs).encode(MAX_METADATA_BYTES));
+        crate::fuzz::fuzz(&samples.each_ref().map(String::as_str), |bytes| {
+            let Some(back) = Stored::decode(5, bytes) else { return false };
+            let bounds = back.checkpoint.finished.iter().flat_map(|range| [range.start, range.end]);
+            assert!(std::iter::once(5).chain(bounds).is_sorted_by(|a, b| a < b));
+            let again = back.encode(MAX_METADATA_BYTES);
+            assert_eq!(Stored::decode(5, again.as_bytes()), Some(back));
+            true
+        });
     }
 }

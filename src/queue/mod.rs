@@ -9,6 +9,7 @@ mod job;
 mod journal;
 mod lanes;
 mod lease;
+mod lock;
 mod parking;
 #[cfg(test)]
 mod simulation;
@@ -28,7 +29,9 @@ pub(crate) use intake::{Claim, Intake, Refusal, Signal};
 use job::{JobQueue, Taker};
 pub(crate) use journal::Journal;
 pub use lease::Lease;
-use parking_lot::Mutex;
+#[cfg(test)]
+pub(crate) use lock::IS_SCHEDULED;
+pub(crate) use lock::Mutex;
 use state::State;
 pub use status::JobStatus;
 pub(crate) use stream::Phase;

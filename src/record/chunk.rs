@@ -48,6 +48,11 @@ impl Layout {
     }
 
     #[inline]
+    pub fn has_headers(self) -> bool {
+        self.headers_len > 0
+    }
+
+    #[inline]
     pub fn key(self, bytes: &[u8]) -> Option<&[u8]> {
         self.has_key().then(|| &bytes[self.start as usize..][..self.key_len as usize])
     }

@@ -1,6 +1,6 @@
 //! What a source's values are.
 
-use super::{BadValue, Record, check_json};
+use super::{BadValue, Record, check_json, limits};
 use crate::config::{Setting, Value};
 
 /// What a source's values are.
@@ -15,15 +15,16 @@ pub enum Format {
 }
 
 impl Format {
-    /// The first record that does not decode, and why.
+    /// The first record that is past a limit or does not decode, and why.
     pub(crate) fn first_bad(self, records: &[Record]) -> Option<(usize, BadValue)> {
-        match self {
-            Self::Bytes => None,
-            Self::Json => records
-                .iter()
-                .enumerate()
-                .find_map(|(index, record)| Some((index, check_json(record.value()?).err()?))),
-        }
+        let check = |record: &Record| {
+            limits::check(record)?;
+            match self {
+                Self::Bytes => Ok(()),
+                Self::Json => record.value().map_or(Ok(()), check_json),
+            }
+        };
+        records.iter().enumerate().find_map(|(index, record)| Some((index, check(record).err()?)))
     }
 }
 
@@ -38,10 +39,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn json_admits_null_values_and_any_depth() {
-        let deep = "[".repeat(500_000) + &"]".repeat(500_000);
-        let records = [Record::new("{}"), Record::tombstone("k"), Record::new(deep)];
-        assert_eq!(Format::Json.first_bad(&records), None);
+    fn json_admits_null_values_and_512_levels() {
+        for (opener, closer) in [("[", "]"), (r#"{"a":"#, "}")] {
+            let deep = |depth| Record::new(opener.repeat(depth) + "0" + &closer.repeat(depth));
+            let records = [Record::tombstone("k"), deep(512), deep(513)];
+            let (index, why) = Format::Json.first_bad(&records).unwrap();
+            assert!(index == 2 && why.to_string().contains("limit of 512"), "{why}");
+        }
     }
 
     #[test]

@@ -5,6 +5,7 @@ mod encoding;
 mod format;
 mod headers;
 mod json;
+mod limits;
 
 use std::fmt;
 use std::sync::Arc;
@@ -19,6 +20,7 @@ use headers::Headers;
 pub(crate) use json::check_json;
 #[cfg(feature = "postgres")]
 pub(crate) use json::{Fields, split_object};
+pub(crate) use limits::UNREADABLE_HEADERS;
 
 /// A record's position in its partition. Offsets rise, and may have gaps.
 pub type Offset = i64;

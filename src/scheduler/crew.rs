@@ -17,7 +17,7 @@ use crate::queue::{Queue, now};
 /// The most calls resumed, and the most started, in one turn.
 const TURN: usize = 48;
 
-pub(super) async fn run(queue: Arc<Queue>) {
+pub(crate) async fn run_crew(queue: Arc<Queue>) {
     let mut slots = Slots::new();
     let (mut ended, mut taken) = (Vec::new(), Vec::new());
     let mut timer = pin!(tokio::time::sleep(Duration::ZERO));

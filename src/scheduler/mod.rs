@@ -7,6 +7,7 @@ mod slots;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub(crate) use crew::run_crew;
 use tokio::runtime::Handle;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until};
@@ -84,7 +85,7 @@ impl Scheduler {
         tasks.spawn_on(resize(queue.clone(), settings), runtime);
         tasks.spawn_on(queue.clone().keep_time(), runtime);
         for _ in 0..runtime.metrics().num_workers() {
-            tasks.spawn_on(crew::run(queue.clone()), runtime);
+            tasks.spawn_on(run_crew(queue.clone()), runtime);
         }
         Self { _tasks: tasks }
     }

@@ -4,14 +4,13 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use tokio::sync::{Notify, mpsc};
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::{Stop, reopen_delay};
 use crate::ledger::Checkpoint;
 use crate::model::{Problem, Stream};
-use crate::queue::{Amount, Claim, Intake, Key, Phase, Refusal, Signal};
+use crate::queue::{Amount, Claim, Intake, Key, Mutex, Phase, Refusal, Signal};
 use crate::record::{ChunkBuilder, Format, Offset, Origin, Record};
 
 /// Records are copied and offered this many at a time.

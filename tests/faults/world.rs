@@ -7,6 +7,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use rustix::process::Signal;
+use tokio::task::JoinSet;
 use tokio::time::{Instant, interval, sleep};
 
 use crate::brokers::Brokers;
@@ -41,6 +42,7 @@ pub struct World {
     pub samples: Mutex<Samples>,
     watcher: Watcher,
     tail: Mutex<Tail>,
+    chores: Mutex<JoinSet<()>>,
 }
 
 impl World {
@@ -63,17 +65,29 @@ impl World {
         let fleet = Fleet::start(&settings.binary, folder, &brokers.proxied(), &destinations);
         let (watcher, tail) =
             (Watcher::start(&brokers).await, Tail::of(&folder.join(STDOUT)).into());
-        let samples = Mutex::default();
-        let this = Self { fleet, loads, brokers, service, table, disk, samples, watcher, tail };
+        let (samples, chores) = Default::default();
+        let this =
+            Self { fleet, loads, brokers, service, table, disk, samples, watcher, tail, chores };
         let this: &Self = Box::leak(Box::new(this));
-        every(TICK, || this.loads.iter().for_each(Load::tick));
-        every(TICK / 5, || this.read_files());
-        every(TICK, || {
+        this.every(TICK, || this.loads.iter().for_each(Load::tick));
+        this.every(TICK / 5, || this.read_files());
+        this.every(TICK, || {
             let sizes =
                 (0..COPIES).filter_map(|it| this.fleet.measure(it, Process::resident_mebibytes));
             this.samples.lock().mebibytes.extend(sizes);
         });
         this
+    }
+
+    /// Late turns are made up for, so the load keeps its rate.
+    fn every(&self, period: Duration, act: impl Fn() + Send + 'static) {
+        self.chores.lock().spawn(async move {
+            let mut turns = interval(period);
+            loop {
+                turns.tick().await;
+                act();
+            }
+        });
     }
 
     fn read_files(&self) {
@@ -128,21 +142,12 @@ impl World {
         {
             tape().complain("a copy failed at the last stop".into());
         }
+        let mut chores = std::mem::take(&mut *self.chores.lock());
+        chores.shutdown().await;
         self.watcher.catch_up().await;
         self.table.sweep().await;
         self.read_files();
         // The watcher may be noting the last record that it took.
         sleep(TICK).await;
     }
-}
-
-/// Late turns are made up for, so the load keeps its rate.
-fn every(period: Duration, act: impl Fn() + Send + 'static) {
-    tokio::spawn(async move {
-        let mut turns = interval(period);
-        loop {
-            turns.tick().await;
-            act();
-        }
-    });
 }

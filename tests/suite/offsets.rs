@@ -192,6 +192,7 @@ async fn a_topic_that_is_recreated_and_refilled_is_noticed() {
             eventually("the change is named", || says(&app, "the topic was recreated")).await;
         }
         app.shutdown().await.unwrap();
+        assert_eq!(seen.len(), if goes_on { 40 } else { 10 }, "new records ran at old offsets");
     }
 }
 

@@ -5,10 +5,12 @@
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+#[cfg(test)]
+use super::crashes::step;
 use crate::record::Offset;
 
 const VERSION: u32 = 1;
@@ -24,14 +26,31 @@ pub(super) struct Entry {
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
-struct Manifest {
+pub(super) struct Manifest {
     version: u32,
     /// For whoever reads the folder: group, topic and partition.
     stream: String,
     /// All below it is in this manifest's files or earlier ones, or in dead letters.
     next_offset: Option<Offset>,
-    files: Vec<Entry>,
+    pub files: Vec<Entry>,
 }
+
+impl Manifest {
+    /// A damaged one must not have files moved from or to anywhere else.
+    pub fn parse(bytes: &[u8]) -> Option<Self> {
+        let is_inward =
+            |part: Component<'_>| matches!(part, Component::Normal(_) | Component::CurDir);
+        let is_sound = |Entry { staged, path }: &Entry| {
+            staged.starts_with(STAGED) && !staged.contains('/') && path.components().all(is_inward)
+        };
+        let manifest: Self = serde_json::from_slice(bytes).ok()?;
+        (manifest.version == VERSION && manifest.files.iter().all(is_sound)).then_some(manifest)
+    }
+}
+
+/// A point at which tests stop the writer.
+#[cfg(not(test))]
+fn step() {}
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum CommitError {
@@ -76,14 +95,17 @@ impl Manifests {
         let mut this = Self { root: root.to_owned(), folder, stream, epoch: 0, latest: 0 };
         let mut last = Manifest::default();
         if let Some(number) = this.highest()? {
+            step();
             last = this.read(number)?;
             this.latest = number;
         }
         this.epoch = this.latest + 1;
+        step();
         this.publish(&last.files)?;
         this.commit(last.next_offset, Vec::new())?;
         for (name, number) in [this.numbered(MANIFEST)?, this.numbered(STAGED)?].concat() {
             if number < this.epoch {
+                step();
                 unless_missing(fs::remove_file(this.folder.join(name)))?;
             }
         }
@@ -111,7 +133,9 @@ impl Manifests {
             files: entries.collect(),
         };
         files.iter().try_for_each(|(staged, _)| staged.file.sync_data())?;
+        step();
         let mut draft = self.stage()?;
+        step();
         draft.file.write_all(&serde_json::to_vec(&manifest).map_err(io::Error::from)?)?;
         draft.file.sync_data()?;
         if !files.is_empty() {
@@ -121,6 +145,7 @@ impl Manifests {
         // Even a link that reports failure may exist, on a network file system.
         files.into_iter().for_each(|(mut staged, _)| staged.path = None);
         let number = self.latest + 1;
+        step();
         match fs::hard_link(self.folder.join(&draft.name), self.path_of(number)) {
             Err(error)
                 if matches!(error.kind(), ErrorKind::AlreadyExists | ErrorKind::NotFound) =>
@@ -129,14 +154,18 @@ impl Manifests {
             }
             linked => linked?,
         }
+        step();
         // Old manifests are deleted, so a free number does not prove that it is the next.
         if self.highest()? != Some(number) {
             return Err(CommitError::Fenced);
         }
+        step();
         sync_folder(&self.folder)?;
         self.publish(&manifest.files)?;
         let previous = std::mem::replace(&mut self.latest, number);
-        Ok(unless_missing(fs::remove_file(self.path_of(previous)))?)
+        unless_missing(fs::remove_file(self.path_of(previous)))?;
+        step();
+        Ok(())
     }
 
     /// A staged file that is gone has been published before.
@@ -146,12 +175,14 @@ impl Manifests {
             let folder = to.parent().unwrap_or(&self.root);
             if fs::exists(&from)? {
                 create_folder(folder)?;
+                step();
                 if let Err(error) = fs::rename(&from, &to)
                     && fs::exists(&from)?
                 {
                     return Err(error);
                 }
             }
+            step();
             unless_missing(sync_folder(folder))?;
         }
         Ok(())
@@ -167,10 +198,8 @@ impl Manifests {
             Err(error) if error.kind() == ErrorKind::NotFound => return Err(CommitError::Fenced),
             bytes => bytes?,
         };
-        let manifest =
-            serde_json::from_slice(&bytes).ok().filter(|it: &Manifest| it.version == VERSION);
         let why = || format!("{} is damaged, or was written by a later release", path.display());
-        Ok(manifest.ok_or_else(|| io::Error::new(ErrorKind::InvalidData, why()))?)
+        Ok(Manifest::parse(&bytes).ok_or_else(|| io::Error::new(ErrorKind::InvalidData, why()))?)
     }
 
     fn highest(&self) -> io::Result<Option<u64>> {

@@ -1,5 +1,7 @@
 //! The `file` handler: each record exactly once, in a folder that all copies share.
 
+#[cfg(test)]
+mod crashes;
 mod layout;
 mod manifests;
 mod part;

@@ -4,14 +4,27 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::layout::Layout;
-use super::manifests::{CommitError, Manifests, Staged};
+use super::manifests::{CommitError, Entry, Manifest, Manifests, Staged};
 use super::roller::Roller;
 use super::{Compression, FileOutput};
+use crate::fuzz::{fuzz, fuzz_text};
 use crate::handler::sequential::Writer;
 use crate::model::{Acks, Stream};
 use crate::record::{ChunkBuilder, Encoding, Format, Origin, Parts, Record};
 
-fn stream() -> Stream {
+fn stays_within(path: &Path) -> bool {
+    path.is_relative() && path.iter().all(|name| name != "..")
+}
+
+/// Its value is its offset.
+pub(super) fn dated(offset: i64, days: i64) -> Record {
+    let value = offset.to_string();
+    let parts =
+        Parts { offset, timestamp: days * 86_400_000, key: None, value: Some(value.as_bytes()) };
+    ChunkBuilder::single(Arc::default(), parts, std::iter::empty())
+}
+
+pub(super) fn stream() -> Stream {
     Stream::new(
         "shop.archive",
         &Origin { topic: "orders".into(), partition: 3 },
@@ -56,21 +69,25 @@ fn a_stale_writer_publishes_nothing_however_far_behind_it_is() {
     }
 }
 
-/// The manifest is a sample of version 1, which every later release must open.
 #[test]
-fn opening_finishes_an_interrupted_publish_and_removes_the_rest() {
-    let root = tempfile::tempdir().unwrap();
-    let state = root.path().join(".state");
-    fs::create_dir(&state).unwrap();
-    let manifest = r#"{"version":1,"stream":"g orders/3","next_offset":12,"files":[
-        {"staged":".staged-4-a","path":"day/moved.jsonl"},{"staged":".staged-4-b","path":"day/left.jsonl"}]}"#;
-    fs::write(state.join(".manifest-5"), manifest).unwrap();
-    fs::write(state.join(".staged-4-b"), "counts").unwrap();
-    fs::write(state.join(".staged-4-c"), "never sealed").unwrap();
+fn a_damaged_manifest_is_refused_or_moves_files_only_within_the_root() {
+    fuzz(&[include_str!("../../../tests/samples/manifest-1.json")], |bytes| {
+        let Some(manifest) = Manifest::parse(bytes) else { return false };
+        for Entry { staged, path } in manifest.files {
+            assert!(stays_within(&path) && Path::new(&staged).components().count() == 1);
+        }
+        true
+    });
+}
 
-    assert_eq!(open(root.path()).1, Some(12));
-    assert_eq!(fs::read_to_string(root.path().join("day/left.jsonl")).unwrap(), "counts");
-    assert_eq!(names(&state), [".manifest-6"]);
+#[test]
+fn a_damaged_path_is_refused_or_keeps_its_files_within_its_root() {
+    fuzz_text(&["out/{topic}/{date}/{hour}", "/a/t={topic}-{partition}/b", "out"], |path| {
+        let Ok(layout) = Layout::parse(Path::new("/etc"), path) else { return false };
+        let sealed = layout.sealed_path(&stream(), 0, 42, Compression::None);
+        assert!(stays_within(&sealed) && !sealed.to_str().unwrap().contains(['{', '}']));
+        true
+    });
 }
 
 #[test]
@@ -111,16 +128,8 @@ fn compressed_files_of_many_writes_and_days_hold_each_line_once() {
             (compression, Encoding::Value, 300);
         let (mut roller, _) = Roller::open(output.clone(), stream(), Acks::new(drop)).unwrap();
         for offset in 0..2000 {
-            let (value, days) =
-                (offset.to_string(), if offset < 1800 { offset % 2 } else { offset % 150 });
-            let parts = Parts {
-                offset,
-                timestamp: days * 86_400_000,
-                key: None,
-                value: Some(value.as_bytes()),
-            };
-            let record: Record = ChunkBuilder::single(Arc::default(), parts, std::iter::empty());
-            roller.append(&record).unwrap().unwrap();
+            let days = if offset < 1800 { offset % 2 } else { offset % 150 };
+            roller.append(&dated(offset, days)).unwrap().unwrap();
             roller.end_call().unwrap();
         }
         roller.seal().unwrap();

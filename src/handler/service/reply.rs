@@ -235,4 +235,28 @@ mod tests {
             );
         }
     }
+
+    #[test]
+    fn a_damaged_answer_names_each_record_at_most_once_and_in_order() {
+        let samples = [
+            r#"{"id":"b","status":"retry","after":"30s","records":[{"id":"/0/2","status":"done","value":"a"},{"id":"/0/0","error":{}}]}"#,
+            r#"{"status":"done","records":[{"id":"/0/1","value_base64":"/w=="},{"id":"/0/0","status":"reject"}]}"#,
+            r#"{"id":"/0/0","status":"done","value":null}"#,
+        ];
+        crate::fuzz::fuzz_text(&samples, |text| {
+            let is_answer = Answer::parse(text.as_bytes()).is_some();
+            for is_batch in [false, true].into_iter().filter(|_| is_answer) {
+                let Ok(Reply { failed, values, .. }) = reply(Format::Bytes, is_batch, text) else {
+                    continue;
+                };
+                assert!(
+                    failed.is_sorted_by(|a, b| a.0 < b.0) && values.is_sorted_by(|a, b| a.0 < b.0)
+                );
+                assert!(values.iter().all(|(index, _)| failed.iter().all(|it| it.0 != *index)));
+                let indices = failed.iter().map(|it| it.0).chain(values.iter().map(|it| it.0));
+                assert!(indices.max() < Some(if is_batch { 3 } else { 1 }));
+            }
+            is_answer
+        });
+    }
 }

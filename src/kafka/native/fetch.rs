@@ -12,15 +12,12 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 use super::{Owned, c_bytes, c_string, slice};
 use crate::kafka::Code;
 use crate::kafka::context::{Context, GroupEvent, Listener};
-use crate::record::{Header, Offset, Origin, Parts};
+use crate::record::{Header, Offset, Origin, Parts, UNREADABLE_HEADERS};
 
 const BATCH: usize = 2048;
 
 /// The most bytes between one record's value and the next one's key, if the first has no headers.
 const MAX_RECORD_PREFIX: usize = 32;
-
-/// Stands in for headers that librdkafka will not parse: over 100,000 of them.
-const UNREADABLE: Header<'static> = Header { name: b"kollector.unreadable_headers", value: None };
 
 /// A consumer's control queue, and a private one for all its partitions' records. The batch call
 /// must never see the control queue, whose rebalances it would answer by itself.
@@ -256,7 +253,7 @@ impl Message {
                 Header { name: c_bytes(name), value: slice(value.cast(), len) }
             }
         };
-        (0..count).map(header).chain(unreadable.then_some(UNREADABLE))
+        (0..count).map(header).chain(unreadable.then_some(UNREADABLE_HEADERS))
     }
 }
 

@@ -42,8 +42,13 @@ fn positions_up_to(byte: u8, block: u8x16) -> u32 {
 /// The scanner only says no, so serde says why. Its messages quote nothing of a skipped value.
 #[cold]
 fn explain(text: &str) -> BadValue {
-    let error = serde_json::from_str::<serde::de::IgnoredAny>(text).err();
-    BadValue::not_json(error.map_or_else(|| "it is no object".into(), |error| error.to_string()))
+    match serde_json::from_str::<serde::de::IgnoredAny>(text) {
+        Err(error) => BadValue::not_json(error),
+        Ok(_) if scan::document(text.as_bytes()).is_some() => BadValue::not_json("it is no object"),
+        Ok(_) => {
+            BadValue::not_json(format!("it is nested past the limit of {} levels", scan::MAX_DEPTH))
+        }
+    }
 }
 
 pub(crate) fn check_json(bytes: &[u8]) -> Result<(), BadValue> {

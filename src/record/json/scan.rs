@@ -5,6 +5,9 @@ use std::ops::Range;
 
 use super::{block_at, positions_of, positions_up_to};
 
+/// Of arrays and objects. Parsers that recurse, such as Python's, give up at about twice this.
+pub(super) const MAX_DEPTH: usize = 512;
+
 #[inline]
 fn skip_space(bytes: &[u8], mut at: usize) -> usize {
     while matches!(bytes.get(at), Some(b' ' | b'\n' | b'\r' | b'\t')) {
@@ -74,8 +77,8 @@ fn scalar(bytes: &[u8], at: usize) -> Option<usize> {
     }
 }
 
-/// It does not recurse, so no nesting can overflow the stack.
-fn nested(bytes: &[u8], mut at: usize) -> Option<usize> {
+/// `levels` is how deep it may be.
+fn nested(bytes: &[u8], mut at: usize, levels: usize) -> Option<usize> {
     let mut closers = Vec::new();
     loop {
         if closers.last() == Some(&b'}') {
@@ -83,6 +86,9 @@ fn nested(bytes: &[u8], mut at: usize) -> Option<usize> {
         }
         at = skip_space(bytes, at);
         if let opener @ (b'{' | b'[') = bytes.get(at)? {
+            if closers.len() == levels {
+                return None;
+            }
             let closer = if *opener == b'{' { b'}' } else { b']' };
             let Some(end) = after(closer, bytes, at + 1) else {
                 closers.push(closer);
@@ -105,8 +111,12 @@ fn nested(bytes: &[u8], mut at: usize) -> Option<usize> {
 }
 
 #[inline(always)]
-fn value(bytes: &[u8], at: usize) -> Option<usize> {
-    if matches!(bytes.get(at)?, b'{' | b'[') { nested(bytes, at) } else { scalar(bytes, at) }
+fn value(bytes: &[u8], at: usize, levels: usize) -> Option<usize> {
+    if matches!(bytes.get(at)?, b'{' | b'[') {
+        nested(bytes, at, levels)
+    } else {
+        scalar(bytes, at)
+    }
 }
 
 fn nothing_follows(bytes: &[u8], at: usize) -> Option<()> {
@@ -128,7 +138,7 @@ pub(super) fn object(
         let name = after(b'"', bytes, at)?;
         let (name_end, is_escaped) = string(bytes, name)?;
         let start = skip_space(bytes, after(b':', bytes, name_end)?);
-        let end = value(bytes, start)?;
+        let end = value(bytes, start, MAX_DEPTH - 1)?;
         field(name - 1..name_end, is_escaped, start..end)?;
         let Some(next) = after(b',', bytes, end) else {
             return nothing_follows(bytes, after(b'}', bytes, end)?);
@@ -141,6 +151,6 @@ pub(super) fn object(
 pub(super) fn document(bytes: &[u8]) -> Option<()> {
     match skip_space(bytes, 0) {
         at if bytes.get(at) == Some(&b'{') => object(bytes, |_, _, _| Some(())),
-        at => nothing_follows(bytes, value(bytes, at)?),
+        at => nothing_follows(bytes, value(bytes, at, MAX_DEPTH)?),
     }
 }

@@ -109,3 +109,38 @@ async fn progress_from_a_later_release_stops_the_job() {
     fill(&topic, 3..4);
     assert!(run().await.unwrap_err().to_string().contains("a later release"));
 }
+
+/// Each start is one step further when it is killed, until a whole transaction has got through.
+#[tokio::test(flavor = "multi_thread")]
+async fn a_crash_at_each_step_of_opening_and_writing_stores_each_record_once() {
+    let (topic, database) = (Topic::new(1).await, Database::new("CREATE TABLE t (id int)").await);
+    let proxy = Proxy::to(&server_address()).await;
+    let handler =
+        format!("type = 'postgres', url = '{}', table = 't'", database.url_through(&proxy));
+    // The same member, started again, need not wait for its own session to time out.
+    let site = Site::with(&topic, &brokers(), "properties.'group.instance.id' = 'one'", &handler);
+    let (mut steps, mut sent) = (0, 0);
+    while database.count("t").await == 0 {
+        steps += 1;
+        fill(&topic, sent..sent + 3);
+        sent += 3;
+        proxy.set(Some(Fault::HangAfter(steps)));
+        let service = site.spawn("run");
+        let got_that_far = async {
+            while proxy.is_armed() && database.count("t").await == 0 {
+                tokio::time::sleep(millis(5)).await;
+            }
+        };
+        tokio::time::timeout(PATIENCE, got_that_far).await.unwrap();
+        service.stop(Signal::KILL).await;
+        let is_busy = "SELECT FROM pg_locks WHERE relation = 't'::regclass";
+        while !database.rows(is_busy).await.is_empty() {
+            tokio::time::sleep(millis(5)).await;
+        }
+    }
+    assert!(steps > 10, "only {steps} steps were seen");
+    proxy.set(None);
+    fill(&topic, sent..sent + 3);
+    site.run("run --until-drained").await.assert(0, "");
+    assert_each_once(&database, sent + 3).await;
+}

@@ -146,9 +146,13 @@ impl Topic {
     }
 
     pub fn commit(&self, offset: i64) {
-        self.observer
-            .commit(&self.all_at(&self.name, Offset::Offset(offset)), CommitMode::Sync)
-            .unwrap();
+        self.commit_with(offset, "");
+    }
+
+    pub fn commit_with(&self, offset: i64, metadata: &str) {
+        let list = self.all_at(&self.name, Offset::Offset(offset));
+        list.elements().iter_mut().for_each(|it| it.set_metadata(metadata));
+        self.observer.commit(&list, CommitMode::Sync).unwrap();
     }
 
     pub fn ends(&self) -> Vec<i64> {

@@ -12,7 +12,10 @@ pub enum Fault {
     LoseAnswerTo(&'static [u8]),
     /// The next client to send these bytes falls silent after them, and its server never learns more.
     FreezeAfter(&'static [u8]),
+    /// The client that makes this many more writes gets no answer to the last.
+    HangAfter(usize),
     /// What holds both of these is kept back, with all that follows it, while the fault lasts.
+    #[allow(dead_code, reason = "only scripts/faults uses it")]
     Hold(&'static [u8], &'static [u8]),
 }
 
@@ -35,14 +38,16 @@ impl Proxy {
                 let fault = Arc::clone(&shared);
                 [&client, &server].iter().for_each(|it| _ = it.set_nodelay(true));
                 connections.spawn(async move {
-                    let ((from_client, mut to_client), (mut from_server, mut to_server)) =
+                    let ((mut from_client, mut to_client), (mut from_server, mut to_server)) =
                         (client.into_split(), server.into_split());
                     let end = tokio::select! {
-                        end = forward(from_client, &mut to_server, &fault) => end,
+                        end = forward(&mut from_client, &mut to_server, &fault) => end,
                         _ = tokio::io::copy(&mut from_server, &mut to_client) => None,
                     };
-                    drop(to_client);
-                    if end.is_some() {
+                    if let Some(Fault::HangAfter(_)) = end {
+                        _ = tokio::io::copy(&mut from_client, &mut tokio::io::sink()).await;
+                    } else if end.is_some() {
+                        drop(to_client);
                         _ = tokio::io::copy(&mut from_server, &mut tokio::io::sink()).await;
                     }
                 });
@@ -60,7 +65,7 @@ impl Proxy {
     }
 }
 
-/// Returns the fault that leaves the server's side open, if one ends it.
+/// Returns the fault that ends it and leaves one side open, if there is one.
 async fn forward(
     mut client: impl AsyncRead + Unpin,
     mut server: impl AsyncWrite + Unpin,
@@ -77,7 +82,14 @@ async fn forward(
         {
             tokio::time::sleep(std::time::Duration::from_millis(20)).await;
         }
-        let met = fault.lock().unwrap().take_if(|fault| matches!(fault, Fault::LoseAnswerTo(it) | Fault::FreezeAfter(it) if find(it).is_some()));
+        let met = fault.lock().unwrap().take_if(|fault| match fault {
+            Fault::LoseAnswerTo(bytes) | Fault::FreezeAfter(bytes) => find(bytes).is_some(),
+            Fault::HangAfter(writes) => {
+                *writes -= 1;
+                *writes == 0
+            }
+            Fault::Down | Fault::Hold(..) => false,
+        });
         let len = if let Some(Fault::FreezeAfter(bytes)) = met {
             find(bytes)? + bytes.len()
         } else {

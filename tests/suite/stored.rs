@@ -1,0 +1,85 @@
+//! Going on from what earlier releases have stored; see `tests/samples`.
+
+use std::fs;
+
+use kollector::{Failure, FileOutput, Handler};
+use rdkafka::Message;
+use rdkafka::message::{Header, Headers, OwnedHeaders};
+use rdkafka::producer::BaseRecord;
+
+use crate::support::*;
+
+/// A topic with the records 0 to 19, and the sample filled in for it.
+async fn topic_with(sample: &str) -> (Topic, String) {
+    let topic = Topic::new(1).await;
+    drain(topic.config(), topic.job().handler(Seen::default().handler())).await.unwrap();
+    topic.send((0..20).map(|id| (0, "key".into(), format!(r#"{{"id":{id}}}"#))));
+    let metadata = topic.commits_of(&topic.group())().remove(0).1;
+    let sample = sample.trim_end().replace("TOPIC_ID", metadata.split(':').nth(1).unwrap());
+    let sample = sample.replace("TOPIC", &topic.name).replace("GROUP", &topic.group());
+    (topic, sample)
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn commit_metadata_of_version_1() {
+    let (topic, sample) = topic_with(include_str!("../samples/commit-metadata-1.txt")).await;
+    topic.commit_with(5, &sample);
+    let seen = Seen::default();
+    drain(topic.config(), topic.job().handler(seen.handler())).await.unwrap();
+    let attempts = Vec::from_iter(seen.records().iter().map(|it| (it.offset(), it.attempt())));
+    assert_eq!(attempts, [(5, 4), (9, 5), (10, 1), (11, 1), (12, 1), (17, 1), (18, 1), (19, 1)]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_manifest_of_version_1_with_its_publish_interrupted() {
+    let (topic, sample) = topic_with(include_str!("../samples/manifest-1.json")).await;
+    let (root, id) = (tempfile::tempdir().unwrap(), topic.commits_of(&topic.group())().remove(0).1);
+    let id = id.split(':').nth(1).unwrap();
+    let mut tag = flate2::Crc::new();
+    tag.update(
+        format!("{}/{}/{}", topic.group(), topic.name, id.trim_start_matches('0')).as_bytes(),
+    );
+    let state = root.path().join(format!(".kollector/.{id}-0-{:08x}", tag.sum()));
+    fs::create_dir_all(&state).unwrap();
+    fs::write(state.join(".manifest-5"), sample).unwrap();
+    fs::write(state.join(".staged-4-00000000000000bb"), "counts\n").unwrap();
+    fs::write(state.join(".staged-4-00000000000000cc"), "never sealed\n").unwrap();
+
+    let mut output = FileOutput::new(root.path().to_str().unwrap()).unwrap();
+    output.encoding = kollector::Encoding::Value;
+    drain(topic.config(), topic.job().handler(Handler::file(output))).await.unwrap();
+    let mut texts =
+        Vec::from_iter(visible_files(root.path()).iter().map(|it| fs::read_to_string(it).unwrap()));
+    texts.sort();
+    assert_eq!(
+        texts,
+        ["counts\n".into(), String::from_iter((12..20).map(|id| format!("{{\"id\":{id}}}\n")))]
+    );
+    assert_eq!(fs::read_dir(state).unwrap().count(), 1);
+}
+
+#[cfg(feature = "postgres")]
+#[tokio::test(flavor = "multi_thread")]
+async fn a_progress_row_of_version_1() {
+    let (topic, sample) = topic_with(include_str!("../samples/progress-1.sql")).await;
+    let database = Database::new(&format!("CREATE TABLE t (id int); {sample}")).await;
+    drain(topic.config(), topic.job().handler(Handler::postgres(database.output("t"))))
+        .await
+        .unwrap();
+    assert_eq!(database.rows("SELECT min(id), count(*) FROM t").await, ["12|8"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_dead_letter_of_version_1_that_runs_and_fails_again() {
+    let sample =
+        include_str!("../samples/dead-letter-1.txt").lines().map(|it| it.split_once('=').unwrap());
+    let add = |all: OwnedHeaders, (key, value)| all.insert(Header { key, value: Some(value) });
+    let (topic, headers) = (Topic::new(1).await, sample.clone().fold(OwnedHeaders::new(), add));
+    topic.writer.send(BaseRecord::to(&topic.name).key("k").payload("v").headers(headers)).unwrap();
+    flush(&topic.writer);
+    let handler = Handler::blocking(|_| Err(Failure::reject("no")));
+    drain(topic.config(), topic.job().handler(handler)).await.unwrap();
+    let letter = topic.dead_letters().remove(0);
+    assert_eq!((letter.key(), letter.payload()), (Some(&b"k"[..]), Some(&b"v"[..])));
+    assert!(letter.headers().unwrap().iter().map(|it| it.key).eq(sample.map(|(name, _)| name)));
+}
