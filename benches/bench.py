@@ -15,7 +15,7 @@ from services import Copies, Programs, Webhooks
 from tables import Tables
 
 ROWS = ["dispatch", "wait", "skew", "file", "envelope", "postgres", "http", "kafka", "python"]
-ROWS += ["upsert", "lines", "exec", "large", "latency", "idle", "memory"]
+ROWS += ["upsert", "lines", "exec", "large", "latency", "idle", "memory", "scale"]
 PYTHON_BATCH = 500
 MEMORY_MIB = 192
 OURS = "Kollector"
@@ -57,7 +57,7 @@ class Bench:
                 rates = sorted(run.facts["rate"] for run in runs)
                 cpu = median(run.cpu_seconds / run.facts["records"] for run in runs) * 1e6
                 print(
-                    f"  {name:<18} {middle(runs):>10,.0f}/s ({rates[0]:,.0f} to {rates[-1]:,.0f})"
+                    f"  {name:<24} {middle(runs):>10,.0f}/s ({rates[0]:,.0f} to {rates[-1]:,.0f})"
                     f"  {cpu:.2f} µs CPU a record  {max(run.peak_mib for run in runs):,.0f} MiB"
                 )
         return results
@@ -212,6 +212,26 @@ class Bench:
         for records in [1_000_000, 10_000_000]:
             run = self.run.blocked(self.run.produce(500, records), 500)
             self.judge_memory([run], f"peak MiB, blocked, 500 partitions, {records:,} records")
+
+    def scale(self) -> None:
+        """Each measure at its usual size and at ten times that, with the others as usual."""
+        # Every job reads all the records.
+        usual = {"records": 1_000_000, "keys": 100_000, "partitions": 50, "jobs": 10}
+
+        def contestant(sizes: dict[str, int]) -> Callable[[], Run]:
+            topic = self.run.produce(sizes["partitions"], sizes["records"], keys=sizes["keys"])
+            return partial(self.run.read_in_jobs, topic, sizes["jobs"])
+
+        larger = {f"ten times the {name}": usual | {name: 10 * usual[name]} for name in usual}
+        contestants = {"usual": contestant(usual)}
+        results = self.interleave(contestants | {it: contestant(larger[it]) for it in larger})
+        costs = {
+            name: median(run.cpu_seconds / run.facts["records"] for run in runs)
+            for name, runs in results.items()
+        }
+        for name in larger:
+            self.judge(f"times the CPU a record, {name}", costs[name] / costs["usual"], most=2)
+            self.judge_memory(results[name], f"peak MiB, {name}")
 
     def latency(self) -> None:
         # The broker's own pauses set the 99th percentile, so it takes more rounds to see past them.

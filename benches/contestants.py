@@ -67,9 +67,11 @@ class Contestants:
     def rust(self, *arguments: object) -> Run:
         return self.start_rust(*arguments).wait()
 
-    def produce(self, partitions: int, records: int, skew: float = 0, size: int = 211) -> Topic:
+    def produce(
+        self, partitions: int, records: int, skew: float = 0, size: int = 211, keys: int = 100_000
+    ) -> Topic:
         name = f"bench-{uuid.uuid4().hex[:8]}"
-        facts = self.rust("produce", name, partitions, records, skew, size).facts
+        facts = self.rust("produce", name, partitions, records, skew, size, keys).facts
         require(facts["records"] == records, "the topic holds each record once")
         return Topic(name, **facts)
 
@@ -77,6 +79,11 @@ class Contestants:
         run = self.rust(command, topic.name, topic.records, *arguments)
         seen = (run.facts["records"], run.facts["checksum"])
         require(seen == (topic.records, topic.checksum), f"{command} saw each offset once")
+        return run
+
+    def read_in_jobs(self, topic: Topic, jobs: int) -> Run:
+        run = self.rust("library", topic.name, jobs * topic.records, 0, 100, jobs)
+        require(run.facts["records"] == jobs * topic.records, "each job saw each record")
         return run
 
     def parallel_consumer(self, topic: Topic, records: int, wait_ms: int, threads: int) -> Run:

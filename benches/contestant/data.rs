@@ -14,7 +14,6 @@ use serde_json::{Value, json};
 
 use crate::{Result, tally};
 
-const KEYS: usize = 100_000;
 const PATIENCE: Duration = Duration::from_secs(120);
 
 fn admin(brokers: &str) -> Result<AdminClient<DefaultClientContext>> {
@@ -80,6 +79,7 @@ pub async fn produce(
     records: u64,
     skew: f64,
     value_bytes: usize,
+    keys: usize,
 ) -> Result<Value> {
     create_topic(brokers, topic, partitions).await?;
     let producer: ThreadedProducer<DefaultProducerContext> = ClientConfig::new()
@@ -93,11 +93,11 @@ pub async fn produce(
         *total += (rank as f64).powf(-skew);
         Some(*total)
     };
-    let totals: Vec<f64> = (1..=KEYS).scan(0.0, add_weight).collect();
-    let (mut random, mut counts) = (fastrand::Rng::with_seed(1), vec![0u64; KEYS]);
-    let mut latest = vec![None; KEYS];
+    let totals: Vec<f64> = (1..=keys).scan(0.0, add_weight).collect();
+    let (mut random, mut counts) = (fastrand::Rng::with_seed(1), vec![0u64; keys]);
+    let mut latest = vec![None; keys];
     for id in 0..records {
-        let point = random.f64() * totals[KEYS - 1];
+        let point = random.f64() * totals[keys - 1];
         let customer = totals.partition_point(|total| *total < point);
         (counts[customer], latest[customer]) = (counts[customer] + 1, Some(id));
         let (key, value) =

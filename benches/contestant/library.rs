@@ -25,6 +25,7 @@ pub async fn read(
     records: u64,
     wait_ms: u64,
     workers: usize,
+    jobs: usize,
 ) -> Result<Value> {
     let tally = Tally::new(records);
     let handler = Handler::new(move |record: Record| async move {
@@ -34,8 +35,10 @@ pub async fn read(
         tally.add(1, record.offset() as u64);
         Ok(())
     });
-    let mut config =
-        config(brokers, Job::new("read").topics([topic]).handler(handler).until_drained());
+    let job =
+        |n| Job::new(format!("read-{n}")).topics([topic]).handler(handler.clone()).until_drained();
+    let mut config = config(brokers, job(0));
+    config.jobs.extend((1..jobs).map(job));
     config.scheduler.max_workers = workers;
     AppManager::new(config)?.run().await?;
     Ok(tally.result())

@@ -23,7 +23,14 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     /// Creates and fills a topic. Key i has the weight i^-skew
-    Produce { topic: String, partitions: i32, records: u64, skew: f64, value_bytes: usize },
+    Produce {
+        topic: String,
+        partitions: i32,
+        records: u64,
+        skew: f64,
+        value_bytes: usize,
+        keys: usize,
+    },
     /// Deletes a topic
     Delete { topic: String },
     /// Times another program's writing of this many records to a topic of 16 partitions
@@ -35,7 +42,14 @@ enum Command {
     /// Reads a topic with librdkafka's batch call, copying the values out
     Bare { topic: String, records: u64 },
     /// Reads a topic through the library, with a handler that waits this long
-    Library { topic: String, records: u64, wait_ms: u64, workers: usize },
+    Library {
+        topic: String,
+        records: u64,
+        wait_ms: u64,
+        workers: usize,
+        #[arg(default_value_t = 1)]
+        jobs: usize,
+    },
     /// Waits as that handler does, this many times in a row
     Waits { count: u64, wait_ms: u64 },
     /// Reads a topic through the library, with a handler that never answers
@@ -48,16 +62,16 @@ enum Command {
 async fn main() -> Result<()> {
     let Arguments { brokers, command } = Arguments::parse();
     let result = match command {
-        Command::Produce { topic, partitions, records, skew, value_bytes } => {
-            data::produce(&brokers, &topic, partitions, records, skew, value_bytes).await?
+        Command::Produce { topic, partitions, records, skew, value_bytes, keys } => {
+            data::produce(&brokers, &topic, partitions, records, skew, value_bytes, keys).await?
         }
         Command::Delete { topic } => data::delete_topic(&brokers, &topic).await?,
         Command::Watch { topic, records } => data::watch(&brokers, &topic, records)?,
         Command::Webhook { records, wait_ms } => webhook::serve(records, wait_ms).await?,
         Command::Digest { path } => data::digest(&path)?,
         Command::Bare { topic, records } => bare::read(&brokers, &topic, records)?,
-        Command::Library { topic, records, wait_ms, workers } => {
-            library::read(&brokers, &topic, records, wait_ms, workers).await?
+        Command::Library { topic, records, wait_ms, workers, jobs } => {
+            library::read(&brokers, &topic, records, wait_ms, workers, jobs).await?
         }
         Command::Waits { count, wait_ms } => library::waits(count, wait_ms).await,
         Command::Blocked { topic, seconds } => library::blocked(&brokers, &topic, seconds).await?,

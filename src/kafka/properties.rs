@@ -95,6 +95,8 @@ pub(super) fn defaults<'a>(role: Role) -> impl Iterator<Item = (&'a str, &'a str
         Role::Consumer => &[
             // A dead copy's partitions move after this long.
             ("session.timeout.ms", "10000"),
+            // Members learn of a rebalance by it, and a partition may stand still for two.
+            ("heartbeat.interval.ms", "1500"),
             // A broker answers as soon as there is a record, so this only sets the cost of idling.
             ("fetch.wait.max.ms", "1000"),
             // The default idles for a second whenever the prefetch has been full.

@@ -111,7 +111,7 @@ impl History {
     }
 
     /// Each effect and dead letter, with its record's index.
-    fn outcomes(&self) -> impl Iterator<Item = (Moment, usize, &Event)> {
+    pub fn outcomes(&self) -> impl Iterator<Item = (Moment, usize, &Event)> {
         self.events.iter().enumerate().filter_map(|(moment, (_, event))| match event {
             Event::Effect(offset) | Event::Dead(offset) => {
                 Some((moment, self.index_of(*offset), event))

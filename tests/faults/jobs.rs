@@ -50,6 +50,15 @@ impl Job {
         f64::from(HANDLERS[self.0 % HANDLERS.len()].1) / 100.0 / PROTOCOLS.len() as f64
     }
 
+    /// How many milliseconds it is set to gather records for, before they take effect.
+    pub fn linger(self) -> i64 {
+        match self.handler() {
+            File => 2000,
+            Exec => 500,
+            _ => 0,
+        }
+    }
+
     /// Also that of its topic.
     pub fn name(self) -> String {
         format!("{}-{:?}", self.protocol(), self.handler()).to_lowercase()
@@ -94,14 +103,19 @@ pub fn appdata(protocol: &str, brokers: &str, destinations: &Destinations) -> St
 fn table(job: Job, destinations: &Destinations) -> String {
     let Destinations { folder, database_url, web_address, relay, relay_address } = destinations;
     let relay = format!("['{relay}', '--relay', '{relay_address}'");
+    let linger = format!("'{}ms'", job.linger());
     let (handler, more) = match job.handler() {
-        File => (format!("'file', path = '{folder}', encoding = 'value', roll.max_age = '2s'"), ""),
+        File => {
+            (format!("'file', path = '{folder}', encoding = 'value', roll.max_age = {linger}"), "")
+        }
         Postgres => (format!("'postgres', url = '{database_url}', table = 'effects'"), ""),
         Kafka => (format!("'kafka', topic = '{COPIES_TOPIC}'"), ""),
         Pipe => (format!("'pipe', command = {relay}]"), "batch.max_records = 100"),
         Stdout => ("'stdout', encoding = 'value'".into(), ""),
         Http => (format!("'http', url = 'http://{web_address}/'"), ""),
-        Exec => (format!("'exec', command = {relay}, '--once']"), "batch.linger = '500ms'"),
+        Exec => {
+            (format!("'exec', command = {relay}, '--once']"), &*format!("batch.linger = {linger}"))
+        }
     };
     let name = job.name();
     format!(

@@ -24,14 +24,13 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use checker::{Event, Millis};
+use checker::Event;
 use clap::Parser;
 use clap::builder::PossibleValuesParser;
 use world::World;
 
 /// For anything that should take seconds.
 const PATIENCE: Duration = Duration::from_secs(120);
-const ROLLING_STANDSTILL: Millis = 5000;
 
 /// Runs three copies of Kollector through faults, and checks what they did against the promises.
 #[derive(Parser)]
@@ -52,6 +51,9 @@ struct Settings {
     /// Only rolling restarts of all copies, which may stop no partition for over five seconds
     #[arg(long, conflicts_with = "only")]
     rolling: bool,
+    /// Keep the logs, even without a violation
+    #[arg(long)]
+    keep: bool,
     #[arg(long, hide = true, env = "FAULTS_BINARY")]
     binary: PathBuf,
     #[arg(long, hide = true, env = "FAULTS_JARS")]
@@ -114,12 +116,13 @@ async fn run(settings: &Settings) -> ExitCode {
     world.drain().await;
     (0..brokers::BROKERS).for_each(|broker| world.brokers.kill(broker));
 
-    let limit = if settings.rolling { ROLLING_STANDSTILL } else { Millis::MAX };
     let samples = std::mem::take(&mut *world.samples.lock());
-    let violations = report::print(&counts, &samples, began, limit);
+    let violations = report::print(&counts, &samples, began, settings.rolling);
     if violations.is_empty() {
         println!("no violation in {} s", (tape::now() - began) / 1000);
-        std::fs::remove_dir_all(folder).unwrap();
+        if !settings.keep {
+            std::fs::remove_dir_all(folder).unwrap();
+        }
         return ExitCode::SUCCESS;
     }
     violations.iter().for_each(|violation| println!("VIOLATION: {violation}"));

@@ -9,6 +9,7 @@ use crate::tape::{Tape, tape};
 use crate::world::Samples;
 
 const MEMORY_BUDGET_MEBIBYTES: usize = 192;
+const ROLLING_STANDSTILL: Millis = 5000;
 /// Fewer samples show the warm-up, not a trend.
 const SAMPLES_FOR_TREND: usize = 30;
 
@@ -19,26 +20,23 @@ struct Row {
     dead: usize,
     /// Kafka removed them before they were handled.
     removed: usize,
-    longest_standstill: Millis,
+    /// Its length and its end.
+    longest_standstill: (Millis, Millis),
 }
 
 impl Row {
     fn add(&mut self, history: &History, from: Millis) {
-        let mut handled = Vec::new();
-        for (_, event) in &history.events {
-            if let Event::Effect(offset) | Event::Dead(offset) = event {
-                handled.push(*offset);
-                self.dead += usize::from(matches!(event, Event::Dead(_)));
-            }
+        let mut is_handled = vec![false; history.inputs.len()];
+        for (moment, index, event) in history.outcomes() {
+            let is_repeat = std::mem::replace(&mut is_handled[index], true);
+            self.repeats += usize::from(is_repeat && history.events[moment].0 >= from);
+            self.dead += usize::from(matches!(event, Event::Dead(_)));
         }
-        self.repeats += handled.len();
-        handled.sort_unstable();
-        handled.dedup();
-        self.repeats -= handled.len();
         self.records += history.inputs.len();
-        self.removed += history.inputs.len() - handled.len();
-        let lengths = history.standstills().into_iter().map(|it| it.end - it.start.max(from));
-        self.longest_standstill = lengths.fold(self.longest_standstill, Millis::max);
+        self.removed += is_handled.iter().filter(|it| !**it).count();
+        let lengths =
+            history.standstills().into_iter().map(|it| (it.end - it.start.max(from), it.end));
+        self.longest_standstill = lengths.fold(self.longest_standstill, Ord::max);
     }
 }
 
@@ -55,13 +53,8 @@ fn is_flat(what: &str, samples: &[usize]) -> Verdict {
         .map_err(|why| format!("{what}: {why}"))
 }
 
-/// Returns the violations. Standstills count `from` this time on, and none may pass `standstill_limit`.
-pub fn print(
-    counts: &Counts,
-    samples: &Samples,
-    from: Millis,
-    standstill_limit: Millis,
-) -> Vec<String> {
+/// Returns the violations. Repeats and standstills are counted `from` this time on.
+pub fn print(counts: &Counts, samples: &Samples, from: Millis, is_rolling: bool) -> Vec<String> {
     let Tape { streams, shared, complaints: mut violations, longest_metadata } =
         std::mem::take(&mut *tape());
     let mut rows: BTreeMap<Job, Row> = BTreeMap::new();
@@ -73,14 +66,13 @@ pub fn print(
     }
 
     println!("\njob                 records  repeats    dead  removed  longest standstill");
-    for (job, Row { records, repeats, dead, removed, longest_standstill }) in &rows {
+    for (job, Row { records, repeats, dead, removed, longest_standstill: (length, end) }) in &rows {
         let name = job.name();
         println!(
-            "{name:<17}{records:>10}{repeats:>9}{dead:>8}{removed:>9}{longest_standstill:>17} ms"
+            "{name:<17}{records:>10}{repeats:>9}{dead:>8}{removed:>9}{length:>8} ms, until {end}"
         );
-        if *longest_standstill > standstill_limit {
-            violations
-                .push(format!("a partition of {name} stood still for {longest_standstill} ms"));
+        if is_rolling && (*repeats > 0 || *length > ROLLING_STANDSTILL + job.linger()) {
+            violations.push(format!("{name} repeated {repeats}, and stood still for {length} ms"));
         }
     }
     let records: usize = rows.values().map(|row| row.records).sum();
