@@ -7,7 +7,7 @@ use rdkafka::producer::{BaseRecord, DeliveryResult, Producer, ProducerContext, T
 use rdkafka::{ClientContext, Message};
 
 use crate::brokers::Brokers;
-use crate::checker::{Event, Input};
+use crate::checker::{Event, Input, Offset};
 use crate::jobs::{Handler, Job};
 use crate::tape::{Mark, now, tape};
 use crate::until;
@@ -28,9 +28,9 @@ impl ProducerContext for Acknowledgements {
     fn delivery(&self, result: &DeliveryResult<'_>, mark: Box<Mark>) {
         let offset = result.as_ref().map(Message::offset).map_err(|(error, _)| error);
         let offset = offset.expect("the load's producer never gives up");
-        assert!(offset >= 0, "Kafka did not name the offset of {mark:?}");
+        // Kafka may not name the offset of a write that it got twice.
+        assert!(offset < 0 || offset == mark.number, "{mark:?} is stored at {offset}");
         let stream = &mut tape().streams[mark.stream];
-        stream.inputs[mark.number].offset = offset;
         stream.acknowledged += 1;
         if stream.acknowledged == stream.inputs.len() {
             stream.events.push((now(), Event::Arrived(stream.end())));
@@ -45,6 +45,8 @@ pub struct Flow {
     /// On the tape, by partition.
     pub streams: Vec<usize>,
     incarnations: usize,
+    /// Records that are due, and not yet sent.
+    owed: usize,
     pub has_hot_key: bool,
 }
 
@@ -83,6 +85,7 @@ impl Load {
         let mut config = brokers.client();
         config.set("enable.idempotence", "true").set("message.timeout.ms", "0");
         config.set("queue.buffering.max.messages", "0").set("compression.type", "lz4");
+        config.set("linger.ms", "30").set("batch.num.messages", "1000000");
         let producer: ThreadedProducer<_> = config.create_with_context(Acknowledgements).unwrap();
         let partitions = self.flow.lock().streams.len();
         let knows_all = || {
@@ -101,9 +104,16 @@ impl Load {
     }
 
     pub fn tick(&self) {
-        let has_hot_key = self.flow.lock().has_hot_key;
+        let mut flow = self.flow.lock();
+        flow.owed += self.per_tick;
+        // librdkafka spins while records wait behind a request, which would starve the brokers.
+        if flow.producer.as_ref().is_none_or(|producer| producer.in_flight_count() > 0) {
+            return;
+        }
+        let (count, has_hot_key) = (std::mem::take(&mut flow.owed), flow.has_hot_key);
+        drop(flow);
         let key = || if has_hot_key && fastrand::bool() { 0 } else { fastrand::u16(..KEYS) };
-        self.send((0..self.per_tick).map(|_| (fastrand::usize(..), key())));
+        self.send((0..count).map(|_| (fastrand::usize(..), key())));
     }
 
     /// Each record is a number that picks its partition, and its key.
@@ -119,8 +129,8 @@ impl Load {
             let lane = Some(key).filter(|_| !(is_bad && has_coarse_times));
             let number = {
                 let inputs = &mut tape().streams[stream].inputs;
-                inputs.push(Input { offset: -1, lane, is_bad, removal: None });
-                inputs.len() - 1
+                let offset = inputs.len() as Offset;
+                inputs.push_mut(Input { offset, lane, is_bad, removal: None }).offset
             };
             let flaw = if is_bad { "no JSON " } else { "" };
             let value = format!(r#"{flaw}{{"stream":{stream},"number":{number}}}"#);

@@ -42,6 +42,9 @@ pub async fn deal(
                 .min_by_key(|it| (counts[it.name] > 0, counts[it.name] * 10 + random.usize(..40)))
         };
         let faults: Vec<&Fault> = FAMILIES.into_iter().filter_map(rarest).collect();
+        if faults.is_empty() {
+            continue;
+        }
         faults.iter().for_each(|fault| *counts.entry(fault.name).or_default() += 1);
         let is_calm = faults.iter().all(|fault| fault.is_gentle);
         println!("{:>8} ms: {}", now(), Vec::from_iter(faults.iter().map(|it| it.name)).join(", "));

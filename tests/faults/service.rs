@@ -69,7 +69,7 @@ impl Service {
         let (moods, mut tape) = (self.0.lock(), tape());
         let judge = |mark: &Mark| {
             let stream = &tape.streams[mark.stream];
-            let key = stream.inputs[mark.number].lane.expect("these records have keys");
+            let key = stream.inputs[mark.number as usize].lane.expect("these records have keys");
             if moods.outage.iter().chain(&moods.stuck).any(|refuses| refuses(stream, key)) {
                 "unavailable"
             } else if fastrand::u32(..RECORDS_PER_RETRY) == 0 {

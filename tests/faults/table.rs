@@ -56,7 +56,7 @@ impl Table {
             let (stream, time, mut tape) =
                 (call.get::<_, i32>(0) as usize, since_start(call.get(1)), tape());
             for number in call.get::<_, Vec<i32>>(2) {
-                tape.effect(time, Mark { stream, number: number as usize });
+                tape.effect(time, Mark { stream, number: number.into() });
             }
         }
     }

@@ -34,8 +34,8 @@ pub fn now() -> Millis {
 #[derive(Clone, Copy, Debug, Deserialize)]
 pub struct Mark {
     pub stream: usize,
-    /// Its place among the stream's inputs.
-    pub number: usize,
+    /// Its offset, since one idempotent producer at a time writes the partition.
+    pub number: Offset,
 }
 
 impl Mark {
@@ -53,17 +53,16 @@ pub struct Stream {
     pub incarnation: usize,
     pub partition: i32,
     pub inputs: Vec<Input>,
-    /// How many of them Kafka has acknowledged, and so given offsets.
+    /// How many of them Kafka has acknowledged.
     pub acknowledged: usize,
     pub committed: Offset,
-    /// An effect may be seen before its offset is known, so these name records by their numbers.
     pub events: Vec<(Millis, Event)>,
 }
 
 impl Stream {
     /// The offset after the last acknowledged record.
     pub fn end(&self) -> Offset {
-        self.inputs[..self.acknowledged].last().map_or(0, |last| last.offset + 1)
+        self.acknowledged as Offset
     }
 
     pub fn name(&self) -> String {
@@ -71,11 +70,6 @@ impl Stream {
     }
 
     pub fn into_history(mut self, shared: &[(Millis, Option<Job>, Event)]) -> History {
-        for (_, event) in &mut self.events {
-            if let Event::Effect(number) | Event::Dead(number) = event {
-                *number = self.inputs[*number as usize].offset;
-            }
-        }
         let own = shared.iter().filter(|(_, job, _)| job.is_none_or(|job| job == self.job));
         self.events.extend(own.map(|(time, _, event)| (*time, event.clone())));
         // Within one millisecond, Kollector has the benefit of the doubt.
@@ -119,7 +113,7 @@ impl Tape {
     }
 
     pub fn effect(&mut self, time: Millis, mark: Mark) {
-        self.streams[mark.stream].events.push((time, Event::Effect(mark.number as Offset)));
+        self.streams[mark.stream].events.push((time, Event::Effect(mark.number)));
     }
 
     pub fn announce(&mut self, job: Option<Job>, event: Event) {

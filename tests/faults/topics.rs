@@ -70,7 +70,7 @@ fn note(message: &BorrowedMessage<'_>, topic_ids: &mut TopicIds) {
         COPIES_TOPIC => tape().effect(time, Mark::ending(value)),
         DEAD_TOPIC => {
             let Mark { stream, number } = Mark::ending(value);
-            tape().streams[stream].events.push((time, Event::Dead(number as Offset)));
+            tape().streams[stream].events.push((time, Event::Dead(number)));
         }
         _ => _ = note_commit(message.key().unwrap_or_default(), value, topic_ids),
     }

@@ -110,11 +110,7 @@ impl World {
         let deadline = Instant::now() + if has_failed { PATIENCE / 10 } else { PATIENCE };
         while !awaited.is_empty() && Instant::now() < deadline {
             sleep(TICK).await;
-            awaited.retain(|(stream, sent)| {
-                let stream = &tape().streams[*stream];
-                let last = stream.inputs[..*sent].last();
-                stream.acknowledged < *sent || last.is_some_and(|it| it.offset >= stream.committed)
-            });
+            awaited.retain(|(stream, sent)| tape().streams[*stream].committed < *sent as i64);
         }
         self.fleet.complain_of_deaths();
         let mut tape = tape();
