@@ -216,7 +216,7 @@ class Bench:
     def scale(self) -> None:
         """Each measure at its usual size and at ten times that, with the others as usual."""
         # Every job reads all the records.
-        usual = {"records": 1_000_000, "keys": 100_000, "partitions": 50, "jobs": 10}
+        usual = {"records": 1_000_000, "keys": 100_000, "partitions": 50, "jobs": 4}
 
         def contestant(sizes: dict[str, int]) -> Callable[[], Run]:
             topic = self.run.produce(sizes["partitions"], sizes["records"], keys=sizes["keys"])
@@ -231,7 +231,10 @@ class Bench:
         }
         for name in larger:
             self.judge(f"times the CPU a record, {name}", costs[name] / costs["usual"], most=2)
-            self.judge_memory(results[name], f"peak MiB, {name}")
+            peak, usual_peak = (max(run.peak_mib for run in results[it]) for it in (name, "usual"))
+            # Each job is a client of its own.
+            most = 10 if name.endswith("jobs") else 2
+            self.judge(f"times the peak memory, {name}", peak / usual_peak, most=most)
 
     def latency(self) -> None:
         # The broker's own pauses set the 99th percentile, so it takes more rounds to see past them.

@@ -7,7 +7,7 @@ use std::time::Instant;
 use serde_json::{Value, json};
 
 /// The count and the sum of offsets share a word, so that a record costs one atomic addition.
-const COUNT_BITS: u32 = 26;
+const COUNT_BITS: u32 = 28;
 
 #[derive(Default)]
 pub struct Tally {

@@ -127,7 +127,8 @@ impl KafkaSettings {
             // For a consumer this is only a floor under `fetch.max.bytes`.
             config.set("message.max.bytes", "1000");
             // Only this log tells in time that a topic was recreated.
-            let debug = config.get("debug").map_or("topic".into(), |own| format!("topic,{own}"));
+            let debug =
+                config.get("debug").map_or("metadata".into(), |own| format!("metadata,{own}"));
             config.set("debug", debug);
         }
         if !self.uses_classic_protocol() {

@@ -131,6 +131,11 @@ impl Share {
         2 * self.reserve.bytes
     }
 
+    /// The records that one stream may keep room for. Over all streams, that is most of the share.
+    pub fn spare_records(&self) -> usize {
+        3 * self.reserve.records
+    }
+
     /// Whether an empty stream may add one record of any size.
     fn has_slot(&self) -> bool {
         self.used.records == 0

@@ -67,6 +67,7 @@ pub(super) struct JobQueue {
     probe_at: Option<Instant>,
     want: Option<Want>,
     pin_allowance: usize,
+    spare_records: usize,
     last_call: CallId,
     counts: JobStatus,
     /// The latest failure, as a reason, for as long as any record is delayed.
@@ -115,6 +116,7 @@ impl JobQueue {
             probe_at: None,
             want: None,
             pin_allowance: 0,
+            spare_records: 0,
             last_call: 0,
             counts: JobStatus::default(),
             trouble: None,
@@ -156,7 +158,10 @@ impl JobQueue {
     ) {
         let Some(stream) = self.streams.get_mut(&claim) else { return };
         let count = share.map_or(records.len(), |share| share.admit(stream.held, records.iter()));
-        self.pin_allowance = share.map_or(self.pin_allowance, Share::pin_allowance);
+        if let Some(share) = share {
+            (self.pin_allowance, self.spare_records) =
+                (share.pin_allowance(), share.spare_records());
+        }
         let was_empty = stream.lanes.fresh_len() == 0;
         self.held += stream.add(records, count);
         stream.refused = Amount::of(records.front());

@@ -252,11 +252,11 @@ impl Lanes {
         self.ready.extend(heads);
     }
 
-    /// Gives back what a burst made an empty stream allocate.
+    /// Gives back what a burst has made it allocate beyond this many records.
     pub fn shrink(&mut self, records: usize) {
         self.fresh.shrink_to(records);
         self.ready.shrink_to(records);
         self.lanes.shrink_to(records);
-        self.parking.reset(records);
+        self.parking.shrink(records, self.lanes.values_mut().map(|lane| &mut lane.parked));
     }
 }

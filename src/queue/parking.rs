@@ -99,13 +99,18 @@ impl Parking {
         }
     }
 
-    /// For when nothing is parked.
-    pub fn reset(&mut self, capacity: usize) {
-        self.slots.clear();
-        self.free.clear();
-        self.pinning.clear();
-        self.slots.shrink_to(capacity);
-        self.free.shrink_to(capacity);
-        self.pinning.shrink_to(capacity);
+    /// Moves all `lines` to a new slab, if this one has room for more than `records`.
+    pub fn shrink<'a>(&mut self, records: usize, lines: impl Iterator<Item = &'a mut Line>) {
+        if self.slots.len() <= records {
+            return;
+        }
+        let mut old = std::mem::take(self);
+        for line in lines {
+            let mut old_line = std::mem::take(line);
+            while let Some(mut record) = old.pop_if(&mut old_line, |_| true) {
+                record.detach();
+                self.push_back(line, record);
+            }
+        }
     }
 }

@@ -42,6 +42,8 @@ pub(super) struct StreamQueue {
     pub settled: Arc<Notify>,
     /// Every offset below this has been offered, or does not exist.
     position: Offset,
+    /// The most records that it has held since it last shrank.
+    peak: usize,
 }
 
 impl StreamQueue {
@@ -55,6 +57,7 @@ impl StreamQueue {
             held: Amount::default(),
             refused: Amount::default(),
             loss: None,
+            peak: 0,
             in_flight: 0,
             listed: false,
             lingers_until: None,
@@ -76,6 +79,7 @@ impl StreamQueue {
         let added = Amount::of(&*taken);
         self.lanes.append(taken);
         self.held += added;
+        self.peak = self.peak.max(self.held.records);
         added
     }
 
@@ -120,11 +124,16 @@ impl StreamQueue {
         }
     }
 
-    pub fn finish(&mut self, records: &[Record]) -> Amount {
+    /// Once a burst is mostly over, it keeps room for only `spare` records more than it holds.
+    pub fn finish(&mut self, records: &[Record], spare: usize) -> Amount {
         self.lanes.finish(records);
         self.ledger.finish(records);
         let freed = Amount::of(records);
         self.held -= freed;
+        if self.peak > spare && self.peak / 16 >= self.held.records {
+            self.peak = self.held.records;
+            self.lanes.shrink(self.peak + spare);
+        }
         freed
     }
 

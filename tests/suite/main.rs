@@ -17,6 +17,7 @@ mod programs;
 mod rebalances;
 mod security;
 mod source;
+mod stalls;
 mod stored;
 mod support;
 mod topics;

@@ -11,9 +11,6 @@ use crate::queue::lanes::Lanes;
 use crate::queue::work::{Ending, Fate, Incident, Key, Work};
 use crate::record::Record;
 
-/// What an empty stream keeps allocated, in records, over all streams of its job.
-const SPARE_CAPACITY: usize = 64 * 1024;
-
 /// A record that is refused more often, while others succeed, holds back only its own lane.
 const TELLING_REFUSALS: u8 = 3;
 
@@ -142,13 +139,10 @@ impl JobQueue {
     }
 
     fn finish(&mut self, claim: Key, records: &[Record]) {
-        let spare = SPARE_CAPACITY / self.streams.len();
+        let spare = self.spare_records;
         let stream = self.live(claim);
-        let freed = stream.finish(records);
+        let freed = stream.finish(records, spare);
         let emptied = stream.held.records == 0;
-        if emptied {
-            stream.lanes.shrink(spare);
-        }
         self.free(freed, emptied);
         self.holding_since.take_if(|_| self.held.records == 0);
     }

@@ -7,7 +7,7 @@ use std::time::Instant;
 use super::open::Opening;
 use crate::kafka::Message;
 use crate::ledger::Checkpoint;
-use crate::queue::Claim;
+use crate::queue::{Claim, Refusal};
 use crate::record::{ChunkBuilder, Offset, Origin, Record};
 
 pub(super) struct Partition {
@@ -104,6 +104,13 @@ impl Reader {
             Message::read,
             &mut self.pending,
         );
+    }
+
+    /// Once the queue has taken all that was pending, the emptied list goes to `spare`.
+    pub fn offer(&mut self, spare: &mut VecDeque<Record>) -> Result<(), Refusal> {
+        self.claim.offer(&mut self.pending)?;
+        *spare = std::mem::take(&mut self.pending);
+        Ok(())
     }
 
     /// The offset below which the queue has been offered everything.

@@ -20,6 +20,8 @@ const INTERVAL: Duration = Duration::from_secs(10);
 const TROUBLE_INTERVAL: Duration = Duration::from_secs(1);
 /// How often other members' commits are looked at, when running until drained.
 const GOAL_INTERVAL: Duration = Duration::from_millis(250);
+/// librdkafka's work for a request grows with the square of its partitions.
+const GOALS_AT_ONCE: usize = 64;
 /// A cluster that has answered gets this long to come back from a restart, or to find a new
 /// group its coordinator.
 const OUTAGE_PATIENCE: Duration = Duration::from_secs(30);
@@ -122,13 +124,20 @@ impl Feed {
         topics: &Topics,
     ) -> Result<bool, Problem> {
         let Some(goal) = self.memory.lock().goal.clone() else { return Ok(false) };
-        let commits = upgrade(consumer)?.committed(&goal.keys().cloned().collect::<Vec<_>>())?;
-        Ok(goal.iter().all(|(origin, end)| {
-            let (commit, topic) = (commits.get(origin), topics.found.get(&origin.topic));
-            commit.zip(topic).is_some_and(|(it, topic)| {
-                it.offset >= *end && !is_recreated(stored(it).topic_id, topic.id)
-            })
-        }))
+        let consumer = upgrade(consumer)?;
+        for origins in Vec::from_iter(goal.keys().cloned()).chunks(GOALS_AT_ONCE) {
+            let commits = consumer.committed(origins)?;
+            let is_reached = |origin: &Origin| {
+                let (commit, topic) = (commits.get(origin), topics.found.get(&origin.topic));
+                commit.zip(topic).is_some_and(|(it, topic)| {
+                    it.offset >= goal[origin] && !is_recreated(stored(it).topic_id, topic.id)
+                })
+            };
+            if !origins.iter().all(is_reached) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 }
 

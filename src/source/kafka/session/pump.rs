@@ -1,6 +1,6 @@
 //! Moving records from the client into the queue, and holding partitions back when it is full.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -10,7 +10,7 @@ use super::turns::turn_bytes;
 use crate::kafka::{Code, Edge, Message};
 use crate::model::Problem;
 use crate::queue::Refusal;
-use crate::record::Origin;
+use crate::record::{Origin, Record};
 use crate::source::kafka::partition::{Flow, Partition};
 
 /// A pause throws the partition's prefetch away, so a refused one first holds up the others:
@@ -30,6 +30,8 @@ pub(super) struct Backpressure {
     streak: u32,
     pub any_paused: bool,
     scratch: Origin,
+    /// Goes round as the `pending` of whichever partition needs one.
+    spare: VecDeque<Record>,
 }
 
 impl Backpressure {
@@ -79,13 +81,17 @@ impl Session {
         let Some(reader) = reader.filter(|reader| reader.flow == Flow::Fetching) else { return };
         match error {
             None => {
-                let was_waiting = !reader.pending.is_empty();
+                let (was_waiting, spare) =
+                    (!reader.pending.is_empty(), &mut self.backpressure.spare);
+                if !was_waiting {
+                    reader.pending = std::mem::take(spare);
+                }
                 reader.receive(run, chunk_bytes, now);
                 self.last_delivery = now;
                 if reader.turn.is_some_and(|(_, bytes)| bytes >= turn_bytes(self.share_bytes)) {
                     self.chores_at = now;
                 }
-                if !was_waiting && reader.claim.offer(&mut reader.pending).is_err() {
+                if !was_waiting && reader.offer(spare).is_err() {
                     self.backpressure.waiting.push(origin.clone());
                 }
             }
@@ -116,12 +122,12 @@ impl Session {
     }
 
     fn offer_waiting(&mut self, now: Instant) -> bool {
-        let (Backpressure { waiting, refused_since, streak, .. }, mut refusal) =
+        let (Backpressure { waiting, refused_since, streak, spare, .. }, mut refusal) =
             (&mut self.backpressure, None);
         waiting.retain(|origin| {
             let reader = self.partitions.get_mut(origin).and_then(Partition::reader);
             let reader = reader.filter(|reader| !reader.pending.is_empty());
-            let refused = reader.and_then(|reader| reader.claim.offer(&mut reader.pending).err());
+            let refused = reader.and_then(|reader| reader.offer(spare).err());
             refusal = refused.or(refusal);
             refused.is_some()
         });
