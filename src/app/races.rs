@@ -19,7 +19,7 @@ use crate::record::Record;
 use crate::scheduler::run_crew;
 use crate::source::{OfferError, Offered, Stop};
 
-const SCHEDULES: usize = 1000;
+const SCHEDULES: usize = 10_000;
 const FOREVER: Duration = Duration::from_secs(3600);
 /// From each of two callers, whose number is their records' key.
 const RECORDS: usize = 3;
@@ -83,7 +83,9 @@ impl Stage {
 /// Lets the others get somewhere, or not.
 fn dawdle() {
     use shuttle::rand::Rng;
-    (0..shuttle::rand::thread_rng().gen_range(0..150)).for_each(|_| shuttle::thread::yield_now());
+    let mut random = shuttle::rand::thread_rng();
+    let most = 2 << random.gen_range(0..8);
+    (0..random.gen_range(0..most)).for_each(|_| shuttle::thread::yield_now());
 }
 
 /// The values that have been handled, by key.
