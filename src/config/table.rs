@@ -63,12 +63,15 @@ pub(crate) fn read_document<T>(
     let mut mistakes: Vec<Mistake> = syntax_errors
         .iter()
         .take(MAX_MISTAKES + 1)
-        .map(|error| Mistake {
+        .map(|error| {
+            Mistake {
             line: document.line_of(error.span().map_or(0, |span| span.start)),
             problem: format!("this is not valid TOML: {}", error.message()),
-            fix:
-                "write each key once, as `key = \"value\"`, with plain spaces, quotes and line ends"
-                    .into(),
+            fix: match error.message().contains("recurs") {
+ true => "nest keys, tables and lists no more than 80 levels deep",
+ false => "write each key once, as `key = \"value\"`, with plain spaces, quotes and line ends",
+}.into(),
+        }
         })
         .collect();
     mistakes.dedup_by_key(|mistake| mistake.line);

@@ -126,8 +126,14 @@ impl Cluster {
 
     /// Resolves once all replicas have the record.
     pub(super) async fn produce(&self, topic: &str, record: &Record) -> Result<(), Problem> {
-        let refused =
-            |code| Problem::passing(format!("cannot write to the topic `{topic}`: {code}"));
+        let refused = |code| {
+            let fix = if code == Code::MessageSizeTooLarge {
+                "; raise its `max.message.bytes`"
+            } else {
+                ""
+            };
+            Problem::passing(format!("cannot write to the topic `{topic}`: {code}{fix}"))
+        };
         let outlet = native::Outlet::new(self.client(Role::Producer)?, topic).map_err(refused)?;
         let failed = outlet.send([(0, record)].into_iter(), false).await;
         failed

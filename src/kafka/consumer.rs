@@ -38,6 +38,8 @@ pub(crate) struct Consumer {
     is_observer: bool,
     /// How long it may go without [`Self::serve`], and safely keep its membership.
     pub longest_pause: Duration,
+    /// A request to a leader may stand behind a fetch that waits for records.
+    leader_timeout: Duration,
     queues: Queues,
     client: Arc<BaseConsumer<Context>>,
 }
@@ -82,14 +84,16 @@ impl Consumer {
             &format!("kollector.{}", cluster.app()),
             &own,
         );
-        let poll_limit: u64 =
-            config.get("max.poll.interval.ms").and_then(|it| it.parse().ok()).unwrap_or(300_000);
+        let millis =
+            |name| config.get(name).and_then(|it| it.parse().ok()).map(Duration::from_millis);
+        let poll_limit = millis("max.poll.interval.ms").unwrap_or(Duration::from_secs(300));
         let client = config.create_with_context(Context::new(shared, listener.clone()));
         let client = Arc::new(client.map_err(|error| shared.not_created(&error))?);
         Ok(Self {
             group: group.to_owned(),
             is_observer: false,
-            longest_pause: Duration::from_millis((poll_limit / 3).min(10_000)),
+            longest_pause: (poll_limit / 3).min(Duration::from_secs(10)),
+            leader_timeout: REQUEST_TIMEOUT + millis("fetch.wait.max.ms").unwrap_or_default(),
             queues: Queues::new(Arc::clone(&client), listener),
             client,
         })
@@ -274,8 +278,8 @@ impl Consumer {
             Edge::End => Position::End,
             Edge::Time(millis) => Position::Offset(millis.max(0)),
         };
-        let list =
-            self.checked(self.client.offsets_for_times(all_at(origins, time), REQUEST_TIMEOUT))?;
+        let list = self
+            .checked(self.client.offsets_for_times(all_at(origins, time), self.leader_timeout))?;
         let found: BTreeMap<_, _> =
             self.offsets_in(&list)?.into_iter().filter_map(|(at, it)| Some((at, it?))).collect();
         let is_whole = matches!(edge, Edge::Time(_)) || found.len() == origins.len();

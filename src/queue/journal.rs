@@ -48,6 +48,11 @@ impl Journal {
         }
     }
 
+    /// For a problem that is no longer this copy's, and may well go on.
+    pub fn forget(&self, subject: &str) {
+        self.problems.lock().remove(subject);
+    }
+
     pub fn problems(&self) -> Vec<Problem> {
         let mut problems: Vec<Problem> = self.problems.lock().values().cloned().collect();
         problems.dedup();

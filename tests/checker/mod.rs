@@ -246,7 +246,8 @@ impl History {
     fn standstills_have_reasons(&self) -> Verdict {
         let limit = self.terms.longest_silence;
         let is_explained = |since: Millis| {
-            let is_near = |time: Millis| time.abs_diff(since) <= limit.unsigned_abs();
+            // What is queued may still be handled for a while after the reason is given.
+            let is_near = |time: Millis| (-limit / 3..=limit).contains(&(time - since));
             self.events
                 .iter()
                 .any(|(time, event)| matches!(event, Event::Explained) && is_near(*time))

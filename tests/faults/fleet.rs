@@ -97,6 +97,9 @@ fn read_log(copy: &str, stderr: ChildStderr, mut kept: File) {
         if entry["error"].as_str().is_some_and(|it| it.contains("within the timeout")) {
             tape().shared.push((now() - TIMEOUT_MILLIS, Some(job), Event::Upset));
         }
+        if message.starts_with("the consumer is replaced") {
+            tape().note_replacement(job, message);
+        }
         if entry["level"] == "WARN" && !ROUTINE.iter().any(|it| message.starts_with(it)) {
             tape().announce(Some(job), Event::Explained);
             note_gap(job, message);

@@ -55,7 +55,7 @@ fn is_flat(what: &str, samples: &[usize]) -> Verdict {
 
 /// Returns the violations. Repeats and standstills are counted `from` this time on.
 pub fn print(counts: &Counts, samples: &Samples, from: Millis, is_rolling: bool) -> Vec<String> {
-    let Tape { streams, shared, complaints: mut violations, longest_metadata } =
+    let Tape { streams, shared, complaints: mut violations, longest_metadata, replacements } =
         std::mem::take(&mut *tape());
     let mut rows: BTreeMap<Job, Row> = BTreeMap::new();
     for stream in streams {
@@ -77,7 +77,9 @@ pub fn print(counts: &Counts, samples: &Samples, from: Millis, is_rolling: bool)
     }
     let records: usize = rows.values().map(|row| row.records).sum();
     println!("\n{records} records, {} faults: {counts:?}", counts.values().sum::<usize>());
-    println!("longest commit metadata: {longest_metadata} bytes");
+    println!(
+        "longest commit metadata: {longest_metadata} bytes; stalled consumers replaced: {replacements}"
+    );
     println!("most memory: {} MiB", samples.mebibytes.iter().max().unwrap_or(&0));
     let verdicts = [
         stays_in_budget(&samples.mebibytes, MEMORY_BUDGET_MEBIBYTES)

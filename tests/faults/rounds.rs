@@ -36,7 +36,7 @@ pub async fn deal(
             let allowed = family
                 .iter()
                 .filter(is_wanted)
-                .filter(|it| it.is_gentle || round % CALM_INTERVAL > 0);
+                .filter(|it| it.is_gentle() || round % CALM_INTERVAL > 0);
             // The slack lets the same faults meet in ever new combinations.
             allowed
                 .min_by_key(|it| (counts[it.name] > 0, counts[it.name] * 10 + random.usize(..40)))
@@ -46,7 +46,7 @@ pub async fn deal(
             continue;
         }
         faults.iter().for_each(|fault| *counts.entry(fault.name).or_default() += 1);
-        let is_calm = faults.iter().all(|fault| fault.is_gentle);
+        let is_calm = faults.iter().all(|fault| fault.is_gentle());
         println!("{:>8} ms: {}", now(), Vec::from_iter(faults.iter().map(|it| it.name)).join(", "));
         let happen = |(fault, random): (&'static Fault, Rng)| async move {
             let mut turn = Turn { world, random, is_calm };

@@ -95,6 +95,8 @@ pub struct Tape {
     /// Violations that are no part of a stream's history.
     pub complaints: Vec<String>,
     pub longest_metadata: usize,
+    /// Of consumers that had stalled.
+    pub replacements: usize,
 }
 
 impl Tape {
@@ -118,6 +120,15 @@ impl Tape {
 
     pub fn announce(&mut self, job: Option<Job>, event: Event) {
         self.shared.push((now(), job, event));
+    }
+
+    pub fn note_replacement(&mut self, job: Job, why: &str) {
+        self.replacements += 1;
+        let own = self.shared.iter().filter(|(_, of, _)| of.is_none_or(|of| of == job));
+        let mut moods = own.filter(|(.., event)| matches!(event, Event::Upset | Event::Calm));
+        if matches!(moods.next_back(), Some((.., Event::Calm))) {
+            self.complain(format!("{}: with no fault, {why}", job.name()));
+        }
     }
 
     pub fn complain(&mut self, complaint: String) {

@@ -66,7 +66,7 @@ fn a_configuration_that_is_too_large_or_too_deep_is_refused() {
         "kafka.properties".to_owned() + &".a".repeat(1 << 19) + " = 1",
     ] {
         let message = Config::parse(&deep).unwrap_err().to_string();
-        assert!(message.contains("recurs"), "{message:.300}");
+        assert!(message.contains("80 levels"), "{message:.300}");
     }
 }
 

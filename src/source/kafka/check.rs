@@ -39,7 +39,8 @@ impl Feed {
             if is_recreated(stored(commit).topic_id, topics.found[&origin.topic].id) {
                 return Err(halted(origin, RECREATED));
             } else if commit.offset < starts[origin] {
-                return Err(halted(origin, &deleted(commit.offset..starts[origin])));
+                let finished = stored(commit).checkpoint.finished;
+                return Err(halted(origin, &deleted(commit.offset..starts[origin], &finished)));
             }
         }
         let unread = |origin: Origin| {

@@ -34,9 +34,10 @@ struct Memory {
     /// The id under which each topic was first seen, or last opened. Kafka forgets the commits of
     /// a deleted topic, so they cannot always tell that it was recreated.
     topic_ids: BTreeMap<String, u128>,
-    /// Positions that turned out not to be in their partitions' logs, with their topics' ids. Each
-    /// stays until its gap is passed, since a truncated log soon grows past it again.
-    out_of_range: BTreeMap<Origin, (u128, Offset)>,
+    /// Each stays until its gap is passed, since a truncated log soon grows past it again.
+    out_of_range: BTreeMap<Origin, open::OutOfRange>,
+    /// Where partitions have stalled, and the suspicion that it takes to say so there again.
+    stalls: BTreeMap<Origin, (Offset, u32)>,
     /// Whether a broker has ever answered.
     has_reached_cluster: bool,
     /// Whether `start` has been applied.

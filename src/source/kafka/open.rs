@@ -21,6 +21,14 @@ pub(super) struct Facts {
     end: Offset,
 }
 
+/// A position that turned out not to be in its partition's log.
+pub(super) struct OutOfRange {
+    pub topic_id: u128,
+    /// The commit at that time.
+    pub committed: Offset,
+    pub position: Offset,
+}
+
 pub(super) struct Opening {
     pub claim: Claim,
     pub topic_id: u128,
@@ -30,13 +38,21 @@ pub(super) struct Opening {
 
 pub(super) const RECREATED: &str = "the topic was recreated, and what was unread is gone";
 
-pub(super) fn deleted(offsets: Range<Offset>) -> String {
-    format!("offsets {} to {} were deleted unread", offsets.start, offsets.end - 1)
+pub(super) fn deleted(offsets: Range<Offset>, finished: &[Range<Offset>]) -> String {
+    let overlap =
+        |it: &Range<Offset>| (it.end.min(offsets.end) - it.start.max(offsets.start)).max(0);
+    let apart = match finished.iter().map(overlap).sum() {
+        0 => String::new(),
+        count => format!(", apart from {count} that were finished"),
+    };
+    format!("offsets {} to {} were deleted unread{apart}", offsets.start, offsets.end - 1)
 }
 
 pub(super) fn halted(origin: &Origin, gap: &str) -> Problem {
+    // Kafka has deleted the commits too, so after a restart `start` decides.
+    let start = if gap == RECREATED { " and `start = \"earliest\"`" } else { "" };
     let fix = "to go on from the oldest record, set `on_gap = \"continue\"`";
-    Problem::lasting(format!("{origin}: {gap}; {fix}"))
+    Problem::lasting(format!("{origin}: {gap}; {fix}{start}"))
 }
 
 impl Feed {
@@ -78,16 +94,21 @@ impl Feed {
         let Facts { topic_id, mut commit, first, end } = facts;
         let (last_id, out_of_range) = {
             let mut memory = self.memory.lock();
-            let committed = commit.as_ref().map(|commit| &commit.checkpoint);
+            let checkpoint = commit.as_ref().map(|commit| &commit.checkpoint);
+            let committed = checkpoint.map_or(0, |it| it.offset);
             // A bare commit past the end may be another tool's, so the broker is left to judge it.
-            let finished_to = committed.and_then(|it| Some(it.finished.last()?.end));
-            let past_end = finished_to.filter(|to| *to > end);
-            memory.out_of_range.extend(past_end.map(|to| (origin.clone(), (topic_id, to))));
+            let finished_to = checkpoint.and_then(|it| Some(it.finished.last()?.end));
+            if let Some(position) = finished_to.filter(|to| *to > end) {
+                memory
+                    .out_of_range
+                    .insert(origin.clone(), OutOfRange { topic_id, committed, position });
+            }
             // Another copy may have passed the gap meanwhile.
-            let still_holds = |(id, position): &&(u128, Offset)| {
-                *id == topic_id && committed.is_none_or(|it| it.offset <= *position)
+            let still_holds = |it: &&OutOfRange| {
+                it.topic_id == topic_id && (it.committed..=it.position).contains(&committed)
             };
-            let out_of_range = memory.out_of_range.get(origin).filter(still_holds).map(|it| it.1);
+            let out_of_range =
+                memory.out_of_range.get(origin).filter(still_holds).map(|it| it.position);
             (memory.topic_ids.get(&origin.topic).copied(), out_of_range)
         };
         let committed_id = commit.as_ref().map(|commit| commit.topic_id).filter(|id| *id != 0);
@@ -104,13 +125,13 @@ impl Feed {
             (commit, is_truncated) = (None, true);
         }
 
-        let has_commit = commit.is_some();
+        let (has_commit, checkpoint) =
+            (commit.is_some(), commit.map(|it| it.checkpoint).unwrap_or_default());
         let stream = Stream::new(&self.group, origin, topic_id, self.source.format);
-        let claim =
-            intake.claim(&stream, commit.map(|it| it.checkpoint).unwrap_or_default()).await?;
+        let claim = intake.claim(&stream, checkpoint.clone()).await?;
         let next = claim.start();
         if next < first && (has_commit || next > 0) {
-            self.pass_gap(intake, origin, &deleted(next..first))?;
+            self.pass_gap(intake, origin, &deleted(next..first, &checkpoint.finished))?;
         } else if is_truncated && next > 0 {
             let why = "the destination has other records at the offsets that the log now reuses";
             return Err(Problem::lasting(format!(

@@ -15,6 +15,8 @@ use futures_util::future::LocalBoxFuture;
 pub use copies::restart_in_turn;
 
 use crate::checker::Event;
+use crate::jobs::Handler::{self, *};
+use crate::jobs::Job;
 use crate::tape::tape;
 use crate::world::World;
 
@@ -39,60 +41,65 @@ impl Turn {
 
 pub struct Fault {
     pub name: &'static str,
-    /// Whether Kollector can get through it without repeating anything.
-    pub is_gentle: bool,
+    /// The jobs that it may make repeat records.
+    upsets: &'static [Handler],
     run: fn(Turn) -> LocalBoxFuture<'static, ()>,
 }
 
 impl Fault {
+    pub fn is_gentle(&self) -> bool {
+        self.upsets.is_empty()
+    }
+
     pub async fn happen(&self, turn: Turn) {
-        if !self.is_gentle {
-            tape().announce(None, Event::Upset);
-        }
+        Job::with(self.upsets).into_iter().for_each(|job| tape().announce(Some(job), Event::Upset));
         (self.run)(turn).await;
     }
 }
 
-const GENTLE: bool = true;
-const ROUGH: bool = false;
+const NONE: &[Handler] = &[];
+const FILES: &[Handler] = &[File];
+const TABLES: &[Handler] = &[Postgres];
+const CHILDREN: &[Handler] = &[Pipe, Exec];
+const ALL: &[Handler] = &[File, Postgres, Kafka, Pipe, Stdout, Http, Exec];
 
 macro_rules! faults {
-    ($($module:ident::$name:ident $is_gentle:ident),* $(,)?) => {
-        &[$(Fault { name: stringify!($name), is_gentle: $is_gentle, run: |turn| $module::$name(turn).boxed_local() }),*]
+    ($($module:ident::$name:ident $upsets:ident),* $(,)?) => {
+        &[$(Fault { name: stringify!($name), upsets: $upsets, run: |turn| $module::$name(turn).boxed_local() }),*]
     };
 }
 
 /// The faults of one family need the same things, so a round has at most one of each.
 pub const FAMILIES: [&[Fault]; 5] = [
     faults![
-        copies::kill ROUGH,
-        copies::terminate GENTLE,
-        copies::freeze ROUGH,
-        copies::rolling_restart GENTLE,
-        topics::compaction ROUGH,
-        topics::retention ROUGH,
-        topics::recreated_topic ROUGH,
+        copies::kill ALL,
+        copies::terminate NONE,
+        copies::freeze ALL,
+        copies::rolling_restart NONE,
+        topics::compaction ALL,
+        topics::retention ALL,
+        topics::recreated_topic ALL,
     ],
     faults![
-        network::broker_loss ROUGH,
-        network::coordinator_loss ROUGH,
-        network::cut_connections ROUGH,
-        network::isolated_copy ROUGH,
-        network::unreachable_coordinator ROUGH,
-        network::lost_commit_answer ROUGH,
-        network::lost_write_answer ROUGH,
+        network::broker_loss ALL,
+        network::coordinator_loss ALL,
+        network::cut_connections ALL,
+        network::isolated_copy ALL,
+        network::unreachable_coordinator ALL,
+        network::lost_commit_answer ALL,
+        network::lost_write_answer ALL,
     ],
     faults![
-        destinations::full_disk ROUGH,
-        destinations::database_crash ROUGH,
-        destinations::lost_transaction_answer ROUGH,
-        destinations::frozen_transaction ROUGH,
+        destinations::full_disk FILES,
+        destinations::database_crash TABLES,
+        destinations::lost_transaction_answer TABLES,
+        destinations::frozen_transaction TABLES,
     ],
-    faults![destinations::outage GENTLE, destinations::child_crash ROUGH],
+    faults![destinations::outage NONE, destinations::child_crash CHILDREN],
     faults![
-        records::hot_key GENTLE,
-        records::stuck_record GENTLE,
-        records::full_metadata GENTLE,
-        topics::new_partition GENTLE,
+        records::hot_key NONE,
+        records::stuck_record NONE,
+        records::full_metadata NONE,
+        topics::new_partition NONE,
     ],
 ];

@@ -1,5 +1,7 @@
 //! What Kafka and its operators do to topics.
 
+use std::collections::HashSet;
+
 use rdkafka::admin::{AlterConfig, NewPartitions, ResourceSpecifier};
 use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::{Offset as Position, TopicPartitionList};
@@ -23,15 +25,21 @@ fn signal_all(turn: &Turn, signal: Signal) {
     (0..COPIES).for_each(|copy| turn.world.fleet.signal(copy, signal));
 }
 
-/// Marks the records that Kafka has and that are not committed. Returns the partitions' ends.
+/// Marks the uncommitted records that Kafka may remove. Returns the partitions' ends.
 fn mark_unread(load: &Load, removal: Removal) -> TopicPartitionList {
     let (streams, mut ends) = (load.flow.lock().streams.clone(), TopicPartitionList::new());
     for stream in streams {
         let stream = &mut tape().streams[stream];
-        let (committed, end) = (stream.committed, Position::Offset(stream.end()));
-        let unread = stream.inputs[..stream.acknowledged].iter_mut().rev();
-        unread.take_while(|it| it.offset >= committed).for_each(|it| it.removal = Some(removal));
-        ends.add_partition_offset(&load.job.name(), stream.partition, end).unwrap();
+        let (committed, end) = (stream.committed, stream.end());
+        let mut later_keys = HashSet::new();
+        for input in stream.inputs.iter_mut().rev().take_while(|it| it.offset >= committed) {
+            let is_superseded = !later_keys.insert(input.lane);
+            if input.offset < end && (is_superseded || removal == Removal::Deleted) {
+                input.removal = Some(removal);
+            }
+        }
+        ends.add_partition_offset(&load.job.name(), stream.partition, Position::Offset(end))
+            .unwrap();
     }
     ends
 }

@@ -144,7 +144,7 @@ async fn read_answers(
     loop {
         match (&mut stdout).take(MAX_REPLY_BYTES as u64 + 1).read_until(b'\n', &mut line).await? {
             0 => return Ok(()),
-            len if len > MAX_REPLY_BYTES => return Err(too_long()),
+            len if len > MAX_REPLY_BYTES && !line.ends_with(b"\n") => return Err(too_long()),
             _ if pass_on(&line, calls).is_some() || line.trim_ascii().is_empty() => {}
             _ => log.write(pid, "stdout", &line),
         }

@@ -61,9 +61,9 @@ impl Session {
         self.commits.are_overdue =
             self.commits.failing_since.is_some_and(|it| now >= it + PATIENCE);
         let overdue = || {
-            Problem::passing(
-                "no commit has succeeded for 30 seconds, so no more is read until one does",
-            )
+            Problem::passing(format!(
+                "no commit has succeeded for {PATIENCE:?}, so no more is read until one does"
+            ))
         };
         self.note("overdue", self.commits.are_overdue.then(overdue));
         let due = self.commits.due.max(self.commits.not_before);

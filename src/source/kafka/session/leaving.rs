@@ -117,7 +117,7 @@ impl Session {
             self.partitions.remove(origin);
             [Stage::Open, Stage::Fetch, Stage::Sink]
                 .into_iter()
-                .for_each(|stage| self.note_at(stage, origin, None));
+                .for_each(|stage| self.intake.journal().forget(&stage.subject(origin)));
         }
     }
 

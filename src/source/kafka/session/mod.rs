@@ -60,8 +60,8 @@ pub(super) struct Session {
     events: Sender<Event>,
     inbox: Receiver<Event>,
     subscribed: BTreeSet<String>,
-    /// As this client first knew them.
-    topic_ids: BTreeMap<String, u128>,
+    /// As this client knew them; the feed remembers those of earlier ones.
+    first_topic_ids: BTreeMap<String, u128>,
     /// Since when the group has left the first subscription unanswered.
     joining_since: Option<Instant>,
     /// Until when an end waits for the group's answer. A client that closes while it joins never
@@ -103,7 +103,7 @@ impl Session {
             events,
             inbox,
             subscribed: BTreeSet::new(),
-            topic_ids: BTreeMap::new(),
+            first_topic_ids: BTreeMap::new(),
             joining_since: None,
             join_awaited_until: None,
             partitions: BTreeMap::new(),
@@ -266,14 +266,14 @@ impl Session {
 
     /// A client that has known a topic's forerunner may never find some of its leaders.
     fn restart_if_recreated(&mut self, topic: &str, id: u128, now: Instant) {
-        if is_recreated(*self.topic_ids.entry(topic.to_owned()).or_insert(id), id) {
+        if is_recreated(*self.first_topic_ids.entry(topic.to_owned()).or_insert(id), id) {
             self.restart(now, |origin| origin.topic == topic);
         }
     }
 
     fn follow(&mut self, topics: BTreeMap<String, Topic>, now: Instant) {
         topics.iter().for_each(|(name, topic)| self.restart_if_recreated(name, topic.id, now));
-        self.watch.is_cluster_well = topics.values().all(|topic| topic.leaderless.is_empty());
+        self.note_leaders(&topics);
         if self.ending.is_none() && topics.keys().any(|name| !self.subscribed.contains(name)) {
             let names: BTreeSet<String> = topics.into_keys().collect();
             let subscribed = self.consumer.subscribe(names.iter().map(String::as_str));

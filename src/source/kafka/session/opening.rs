@@ -23,9 +23,15 @@ pub(super) enum Stage {
     Sink,
 }
 
+impl Stage {
+    pub fn subject(self, origin: &Origin) -> String {
+        format!("{self:?} {origin}")
+    }
+}
+
 impl Session {
     pub(super) fn note_at(&self, stage: Stage, origin: &Origin, problem: Option<Problem>) {
-        self.note(&format!("{stage:?} {origin}"), problem);
+        self.note(&stage.subject(origin), problem);
     }
 
     pub(super) fn assign(&mut self, origins: Vec<Origin>, now: Instant) {

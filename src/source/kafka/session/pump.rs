@@ -11,6 +11,7 @@ use crate::kafka::{Code, Edge, Message};
 use crate::model::Problem;
 use crate::queue::Refusal;
 use crate::record::{Origin, Record};
+use crate::source::kafka::open::OutOfRange;
 use crate::source::kafka::partition::{Flow, Partition};
 
 /// A pause throws the partition's prefetch away, so a refused one first holds up the others:
@@ -44,13 +45,14 @@ impl Session {
     /// Returns whether there may be more to do at once.
     pub(super) fn pump(&mut self, now: Instant) -> bool {
         if self.backpressure.is_full() || self.commits.are_overdue {
-            self.watch.has_held_back = true;
+            self.watch.signs.has_held_back = true;
             return self.backpressure.is_full() && self.offer_waiting(now);
         }
         let consumer = self.consumer.clone();
         let messages = consumer.take();
         // The client tells of a recreated topic before it fetches from it.
-        if consumer.has_callbacks() {
+        let has_news = consumer.has_callbacks();
+        if has_news {
             self.listen(None, now);
         }
         let mut origin = std::mem::take(&mut self.backpressure.scratch);
@@ -62,16 +64,20 @@ impl Session {
         if !messages.is_empty() && std::mem::take(&mut self.is_dozing) {
             self.wake_at(now);
         }
-        !messages.is_empty()
+        // Listening may have used up the wake-up for later records.
+        has_news || !messages.is_empty()
     }
 
     fn receive(&mut self, origin: &Origin, run: &[Message], now: Instant) {
         let error = run[0].error();
         if let Some(Code::AutoOffsetReset | Code::OffsetOutOfRange | Code::LogTruncation) = error {
             // librdkafka cannot seek this partition any more. Opening it finds what is missing.
-            let position =
-                self.reader_of(origin).map(|it| (origin.clone(), (it.topic_id, it.next)));
-            self.feed.memory.lock().out_of_range.extend(position);
+            let lost = self.reader_of(origin).map(|reader| OutOfRange {
+                topic_id: reader.topic_id,
+                committed: reader.committed.as_ref().map_or(0, |it| it.offset),
+                position: reader.next,
+            });
+            self.feed.memory.lock().out_of_range.extend(lost.map(|it| (origin.clone(), it)));
             self.restart(now, |gone| gone == origin);
             return self.wake_at(now);
         }

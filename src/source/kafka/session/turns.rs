@@ -53,7 +53,8 @@ impl Session {
                 reader.turn = Some((now, 0));
             }
         }
-        self.watch.has_held_back |= !resting.is_empty();
+        self.watch.signs.has_held_back |= !resting.is_empty();
+        self.watch.signs.has_gone_hungry |= is_silent;
         self.consumer.pause(&resting);
         if !has_round_ended {
             self.wake_at(now + SILENCE / 2);

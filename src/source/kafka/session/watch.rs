@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::{Event, Session};
-use crate::kafka::{Edge, blocking};
+use crate::kafka::{Edge, Topic, blocking};
 use crate::model::Problem;
 use crate::record::{Offset, Origin};
 use crate::source::kafka::partition::Flow;
@@ -14,80 +14,115 @@ use crate::source::kafka::upgrade;
 
 /// Below the time for which a settled session dozes, so that the watch never wakes it.
 const INTERVAL: Duration = Duration::from_secs(9);
-/// Looks that fail in a row, while the cluster seems well, before the client is taken to be at fault.
+/// Looks that fail in a row, while the survey gets its answers, before the client is blamed.
 const FAILED_LOOKS: u32 = 6;
+/// The suspicion at which a partition counts as stalled.
+const STALLED: u32 = 4;
+
+/// What has happened since the last look.
+#[derive(Default)]
+pub(super) struct Signs {
+    /// The job has held records back itself.
+    pub has_held_back: bool,
+    /// It has waited for records in vain.
+    pub has_gone_hungry: bool,
+    has_surveyed: bool,
+}
+
+impl Signs {
+    /// How much it counts against the client that a lagging partition has not moved meanwhile.
+    fn suspicion(&self) -> u32 {
+        if self.has_held_back { self.has_gone_hungry.into() } else { STALLED }
+    }
+}
 
 pub(super) struct Watch {
+    pub signs: Signs,
     /// `None` while a look is under way.
     due: Option<Instant>,
-    /// At the last look.
-    unread: BTreeMap<Origin, Range<Offset>>,
+    /// At the last look, each with the suspicion that it has gathered.
+    unread: BTreeMap<Origin, (Range<Offset>, u32)>,
+    leaderless: Vec<Origin>,
     failed_looks: u32,
-    /// Whether the job itself has held records back since the last look.
-    pub has_held_back: bool,
-    /// Whether the survey has found leaders for all partitions since the last look.
-    pub is_cluster_well: bool,
 }
 
 impl Watch {
     pub fn new(now: Instant) -> Self {
         Self {
+            signs: Signs::default(),
             due: Some(now + INTERVAL),
             unread: BTreeMap::new(),
+            leaderless: Vec::new(),
             failed_looks: 0,
-            has_held_back: false,
-            is_cluster_well: false,
         }
     }
 }
 
 impl Session {
+    pub(super) fn note_leaders(&mut self, topics: &BTreeMap<String, Topic>) {
+        let has_no_leader = |it: &&Origin| {
+            topics.get(&it.topic).is_some_and(|topic| topic.leaderless.contains(&it.partition))
+        };
+        self.watch.leaderless = self.partitions.keys().filter(has_no_leader).cloned().collect();
+        self.watch.signs.has_surveyed = true;
+        let problem = |origin| Problem::passing(format!("{origin} has no leader"));
+        self.note("leaders", self.watch.leaderless.first().map(problem));
+    }
+
     pub(super) fn look_if_due(&mut self, now: Instant) {
         // A drain pauses partitions, and during a rebalance the client fetches none.
-        self.watch.has_held_back |= self.deadline().is_some();
+        if self.deadline().is_some() {
+            self.watch.unread.clear();
+        }
         if self.watch.due.take_if(|due| *due <= now).is_none() {
             return;
         }
-        let fetching = self.readers().filter(|(_, reader)| reader.flow == Flow::Fetching);
-        let origins: Vec<Origin> = fetching.map(|(origin, _)| origin.clone()).collect();
+        let is_read = |flow| matches!(flow, Flow::Fetching | Flow::Seeking);
+        let read = self.readers().filter(|(_, reader)| is_read(reader.flow));
+        let mut origins: Vec<Origin> = read.map(|(origin, _)| origin.clone()).collect();
+        origins.retain(|origin| self.watch.leaderless.binary_search(origin).is_err());
         let consumer = Arc::downgrade(&self.consumer);
         let ends = blocking(move || upgrade(&consumer)?.offsets(&origins, Edge::End));
         self.spawn(async { Event::Looked(ends.await) });
     }
 
     pub(super) fn looked(&mut self, ends: Result<BTreeMap<Origin, Offset>, Problem>, now: Instant) {
-        let last = std::mem::replace(&mut self.watch, Watch::new(now));
+        let Watch { signs, unread, due, failed_looks, .. } = &mut self.watch;
+        let (signs, last) = (std::mem::take(signs), std::mem::take(unread));
+        *due = Some(now + INTERVAL);
+        *failed_looks =
+            if ends.is_ok() { 0 } else { *failed_looks + u32::from(signs.has_surveyed) };
+        if *failed_looks == FAILED_LOOKS {
+            self.replace_client("Kafka answers other clients, and not this one", now);
+        }
         let unseen = |problem| Problem::passing(format!("a partition cannot be read: {problem}"));
-        self.note("leaders", ends.as_ref().err().map(unseen));
-        let Ok(ends) = ends else {
-            self.watch.failed_looks = last.failed_looks + u32::from(last.is_cluster_well);
-            if self.watch.failed_looks >= FAILED_LOOKS {
-                self.replace_stalled_client(
-                    "its brokers answer other clients, and not this one",
-                    now,
-                );
-            }
-            return;
-        };
-        for (origin, end) in ends {
+        self.note("ends", ends.as_ref().err().map(unseen));
+        for (origin, end) in ends.unwrap_or_default() {
             let Some(reader) = self.reader_of(&origin) else { continue };
-            let unread = reader.next..end;
-            let has_stalled = last
-                .unread
-                .get(&origin)
-                .is_some_and(|it| !it.is_empty() && it.start == unread.start);
-            if has_stalled && !last.has_held_back {
-                let why = format!(
-                    "{origin} has records from offset {} on, and none arrives",
-                    unread.start
-                );
-                return self.replace_stalled_client(&why, now);
+            // So the others rest for it, if they would else keep the client busy.
+            reader.end = reader.end.max(end);
+            let next = reader.next;
+            let before = last.get(&origin).filter(|(it, _)| !it.is_empty() && it.start == next);
+            let suspicion = before.map_or(0, |(_, suspicion)| suspicion + signs.suspicion());
+            if suspicion >= STALLED && self.is_out_of_patience(&origin, next, suspicion) {
+                let why = format!("{origin} has records from offset {next} on, and none arrives");
+                return self.replace_client(&why, now);
             }
-            self.watch.unread.insert(origin, unread);
+            self.watch.unread.insert(origin, (next..end, suspicion));
         }
     }
 
-    fn replace_stalled_client(&mut self, why: &str, now: Instant) {
+    /// The client may only be slow, as through a large aborted transaction. So each replacement
+    /// gets twice as long at the same offset.
+    fn is_out_of_patience(&self, origin: &Origin, next: Offset, suspicion: u32) -> bool {
+        let stalls = &mut self.feed.memory.lock().stalls;
+        let patience = stalls.get(origin).filter(|(at, _)| *at == next).map_or(STALLED, |it| it.1);
+        let is_out = suspicion >= patience;
+        stalls.extend(is_out.then(|| (origin.clone(), (next, patience.saturating_mul(2)))));
+        is_out
+    }
+
+    fn replace_client(&mut self, why: &str, now: Instant) {
         tracing::warn!(job = self.intake.journal().job(), "the consumer is replaced: {why}");
         self.restart(now, |_| false);
     }
