@@ -99,7 +99,7 @@ impl KafkaSettings {
         self.properties.contains_key("debug")
     }
 
-    fn uses_classic_protocol(&self) -> bool {
+    pub(super) fn uses_classic_protocol(&self) -> bool {
         self.properties.get("group.protocol").is_none_or(|it| it.eq_ignore_ascii_case("classic"))
     }
 

@@ -22,6 +22,7 @@ pub const BROKERS: usize = 3;
 pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
 
 /// One partition of offsets gives all groups one coordinator. Small segments recover quickly.
+/// Leaders move only when a fault says so.
 const PROPERTIES: &str = "
 process.roles=broker,controller
 controller.listener.names=CONTROLLER
@@ -38,8 +39,7 @@ group.consumer.min.session.timeout.ms=6000
 group.consumer.session.timeout.ms=6000
 broker.heartbeat.interval.ms=500
 broker.session.timeout.ms=4000
-leader.imbalance.check.interval.seconds=20
-replica.fetch.min.bytes=1
+auto.leader.rebalance.enable=false
 num.network.threads=1
 num.io.threads=3
 log.segment.bytes=4000000

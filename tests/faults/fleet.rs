@@ -24,6 +24,8 @@ pub const STDOUT: &str = "stdout";
 /// Warnings that come now and then in any case, and so explain no standstill.
 const ROUTINE: [&str; 3] = ["an attempt failed", "a batch failed", "a record goes to dead"];
 
+const UNREST: [&str; 3] = ["lost before the last commit", "cannot commit", "Timed out"];
+
 pub struct Fleet {
     binary: PathBuf,
     folder: PathBuf,
@@ -92,6 +94,9 @@ fn read_log(copy: &str, stderr: ChildStderr, mut kept: File) {
         }
         let entry: Value = serde_json::from_str(&line).unwrap_or_default();
         let message = entry["message"].as_str().unwrap_or_default();
+        if UNREST.iter().any(|it| message.contains(it)) {
+            tape().unrest = now();
+        }
         let Some(job) = entry["job"].as_str().and_then(Job::named) else { continue };
         // An overloaded machine can do this, and such a call may have taken effect.
         if entry["error"].as_str().is_some_and(|it| it.contains("within the timeout")) {

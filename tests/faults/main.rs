@@ -103,7 +103,7 @@ async fn run(settings: &Settings) -> ExitCode {
     let world = World::start(settings, &folder, settings.rate).await;
     let mut counts = rounds::Counts::new();
     let is_ready = world.recovers().await && world.recovers().await;
-    tape::tape().announce(None, Event::Calm);
+    world.calm_down().await;
 
     let (random, length) =
         (fastrand::Rng::with_seed(seed), Duration::from_secs(60 * settings.minutes));

@@ -55,8 +55,9 @@ fn is_flat(what: &str, samples: &[usize]) -> Verdict {
 
 /// Returns the violations. Repeats and standstills are counted `from` this time on.
 pub fn print(counts: &Counts, samples: &Samples, from: Millis, is_rolling: bool) -> Vec<String> {
-    let Tape { streams, shared, complaints: mut violations, longest_metadata, replacements } =
-        std::mem::take(&mut *tape());
+    let Tape {
+        streams, shared, complaints: mut violations, longest_metadata, replacements, ..
+    } = std::mem::take(&mut *tape());
     let mut rows: BTreeMap<Job, Row> = BTreeMap::new();
     for stream in streams {
         let (job, name) = (stream.job, stream.name());

@@ -6,10 +6,9 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 use futures_util::future::join_all;
 
-use crate::checker::Event;
 use crate::faults::{FAMILIES, Fault, Turn, restart_in_turn};
 use crate::fleet::COPIES;
-use crate::tape::{now, tape};
+use crate::tape::now;
 use crate::world::World;
 
 /// Each round at this interval has only gentle faults, and so may repeat nothing.
@@ -57,8 +56,7 @@ pub async fn deal(
         if !world.recovers().await {
             break;
         }
-        tape().announce(None, Event::Calm);
-        world.rest().await;
+        world.calm_down().await;
     }
     counts
 }

@@ -95,6 +95,8 @@ pub struct Tape {
     /// Violations that are no part of a stream's history.
     pub complaints: Vec<String>,
     pub longest_metadata: usize,
+    /// When a copy last had trouble with its group.
+    pub unrest: Millis,
     /// Of consumers that had stalled.
     pub replacements: usize,
 }

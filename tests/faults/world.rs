@@ -11,6 +11,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, interval, sleep};
 
 use crate::brokers::Brokers;
+use crate::checker::{Event, Millis};
 use crate::files::{Disk, Tail};
 use crate::fleet::{COPIES, Fleet, STDOUT};
 use crate::jobs::{Destinations, Job};
@@ -18,9 +19,11 @@ use crate::load::{Load, TICK};
 use crate::process::Process;
 use crate::service::Service;
 use crate::table::Table;
-use crate::tape::tape;
+use crate::tape::{now, tape};
 use crate::topics::{self, Watcher};
-use crate::{PATIENCE, Settings};
+use crate::{PATIENCE, Settings, until};
+
+const QUIET_MILLIS: Millis = 4000;
 
 /// What was measured of the copies' processes.
 #[derive(Default)]
@@ -121,7 +124,10 @@ impl World {
         tape.complaints.is_empty()
     }
 
-    pub async fn rest(&self) {
+    /// The cluster can go on dropping members for a while after all have caught up.
+    pub async fn calm_down(&self) {
+        until("the groups are calm", async || now() - tape().unrest > QUIET_MILLIS).await;
+        tape().announce(None, Event::Calm);
         self.table.sweep().await;
         let mut samples = self.samples.lock();
         samples.resting_mebibytes.extend(self.fleet.measure(0, Process::resident_mebibytes));

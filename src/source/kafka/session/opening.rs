@@ -45,6 +45,7 @@ impl Session {
             self.note("joining", None);
         }
         self.join_awaited_until = None;
+        self.watch.missing.clear();
         self.note("group", None);
         let assigned = self.consumer.assign(&origins);
         self.rebalanced(assigned, now);

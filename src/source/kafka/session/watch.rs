@@ -1,4 +1,4 @@
-//! Noticing that the client has stopped delivering a partition, which it does without a word.
+//! Noticing that the client has stopped delivering a partition, or has missed one, which it does without a word.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -44,6 +44,8 @@ pub(super) struct Watch {
     unread: BTreeMap<Origin, (Range<Offset>, u32)>,
     leaderless: Vec<Origin>,
     failed_looks: u32,
+    /// Assigned by the coordinator at the last look, and not by the client.
+    pub missing: Vec<Origin>,
 }
 
 impl Watch {
@@ -54,6 +56,7 @@ impl Watch {
             unread: BTreeMap::new(),
             leaderless: Vec::new(),
             failed_looks: 0,
+            missing: Vec::new(),
         }
     }
 }
@@ -73,6 +76,7 @@ impl Session {
         // A drain pauses partitions, and during a rebalance the client fetches none.
         if self.deadline().is_some() {
             self.watch.unread.clear();
+            self.watch.missing.clear();
         }
         if self.watch.due.take_if(|due| *due <= now).is_none() {
             return;
@@ -84,6 +88,19 @@ impl Session {
         let consumer = Arc::downgrade(&self.consumer);
         let ends = blocking(move || upgrade(&consumer)?.offsets(&origins, Edge::End));
         self.spawn(async { Event::Looked(ends.await) });
+        let (consumer, cluster) = (Arc::downgrade(&self.consumer), self.feed.cluster.clone());
+        let owed = blocking(move || Ok(upgrade(&consumer)?.assignment_at_coordinator(&cluster)));
+        self.spawn(async { Event::Owed(owed.await.ok().flatten().unwrap_or_default()) });
+    }
+
+    /// Nobody else would ever be given such a partition.
+    pub(super) fn compare_assignment(&mut self, mut owed: Vec<Origin>, now: Instant) {
+        owed.retain(|origin| !self.partitions.contains_key(origin));
+        owed.sort();
+        if let Some(origin) = owed.iter().find(|it| self.watch.missing.binary_search(it).is_ok()) {
+            self.replace_client(&format!("it was given {origin}, and has not taken it"), now);
+        }
+        self.watch.missing = owed;
     }
 
     pub(super) fn looked(&mut self, ends: Result<BTreeMap<Origin, Offset>, Problem>, now: Instant) {
