@@ -49,7 +49,11 @@ impl Cluster {
         &self.app
     }
 
-    pub(super) fn client(&self, role: Role) -> Result<Client, Problem> {
+    pub fn uses_classic_groups(&self) -> bool {
+        self.shared.settings.uses_classic_protocol()
+    }
+
+    fn client(&self, role: Role) -> Result<Client, Problem> {
         let mut slot = if role == Role::Admin { self.admin.lock() } else { self.producer.lock() };
         if let Some(client) = slot.as_ref().filter(|client| client.client().fatal_error().is_none())
         {

@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer as _};
 use rdkafka::error::{KafkaError, KafkaResult};
-use rdkafka::producer::Producer;
 use rdkafka::{Offset as Position, TopicPartitionList};
 
 use super::context::{Context, Listener, code_of, origins};
@@ -177,17 +176,6 @@ impl Consumer {
     /// Whether the partitions may already belong to another member.
     pub fn is_assignment_lost(&self) -> bool {
         self.client.assignment_lost()
-    }
-
-    /// What the coordinator takes this member to own, if it says. Under KIP-848 it tells the member
-    /// only once, which librdkafka can miss while it joins again. It blocks.
-    pub fn assignment_at_coordinator(&self, cluster: &Cluster) -> Option<Vec<Origin>> {
-        if cluster.shared.settings.uses_classic_protocol() {
-            return None;
-        }
-        let (admin, id) =
-            (cluster.client(Role::Admin).ok()?, native::member_id(self.client.client()));
-        native::assignment(admin.client(), &self.group, &id).ok()
     }
 
     /// Also discards their prefetch. If it fails, the caller discards what arrives.

@@ -74,8 +74,8 @@ impl Fleet {
 
     pub fn complain_of_deaths(&self) {
         for (name, processes) in NAMES.iter().zip(&mut *self.copies.lock()) {
-            for status in processes.iter_mut().filter_map(Process::status) {
-                tape().complain(format!("{name} ended by itself, with {status}"));
+            for mut dead in processes.extract_if(.., |process| process.status().is_some()) {
+                tape().complain(format!("{name} ended by itself: {:?}", dead.status()));
             }
         }
     }

@@ -12,7 +12,7 @@ use crate::kafka::context::Context;
 use crate::kafka::{Code, REQUEST_TIMEOUT, Topic};
 
 /// Sends a request with `send`, and waits for the event that answers it.
-pub(super) fn request(
+fn request(
     client: &Client<Context>,
     operation: rd_kafka_admin_op_t,
     send: impl FnOnce(*mut rd_kafka_AdminOptions_t, *mut rd_kafka_queue_t),
@@ -38,7 +38,7 @@ pub(super) fn request(
 
 /// # Safety
 /// `get` returns a list that `owner` owns, and `owner` outlives the result.
-pub(super) unsafe fn items<'a, O, T>(
+unsafe fn items<'a, O, T>(
     owner: *const O,
     get: unsafe extern "C" fn(*const O, *mut usize) -> *mut T,
 ) -> &'a [T] {

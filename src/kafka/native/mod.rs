@@ -5,7 +5,6 @@
 
 mod admin;
 mod fetch;
-mod members;
 mod produce;
 
 use std::ffi::{CStr, CString, c_char};
@@ -14,7 +13,6 @@ use std::ptr::NonNull;
 pub(super) use admin::{create_topic, describe_topics};
 pub(crate) use fetch::{Message, Messages};
 pub(super) use fetch::{Queues, cached_end, commit, metadata_of};
-pub(super) use members::{assignment, member_id};
 pub(super) use produce::Outlet;
 
 /// Frees a librdkafka object when dropped.

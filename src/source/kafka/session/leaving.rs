@@ -15,6 +15,7 @@ const COMMIT_GRACE: Duration = Duration::from_secs(3);
 
 impl Session {
     pub(super) fn revoke(&mut self, origins: Vec<Origin>, now: Instant) {
+        self.watch.dispossessed_at = self.consumer.is_assignment_lost().then_some(now);
         self.drain(&origins, |_| false);
         self.revoking = Some((origins, now + self.feed.drain_timeout));
     }

@@ -41,8 +41,6 @@ pub(super) enum Event {
     Flushed(Key, Result<(), Problem>),
     /// The ends of the partitions that are being fetched.
     Looked(Result<BTreeMap<Origin, Offset>, Problem>),
-    /// What the coordinator takes this copy to own.
-    Owed(Vec<Origin>),
     Stop(Instant),
 }
 
@@ -218,7 +216,6 @@ impl Session {
             Event::Drained(origin, claim, flushed) => self.drained(&origin, claim, flushed, now),
             Event::Flushed(_, Ok(())) => self.commits.hurry(now),
             Event::Looked(ends) => self.looked(ends, now),
-            Event::Owed(origins) => self.compare_assignment(origins, now),
             Event::Stop(deadline) => self.end(End::Finished, deadline, |_| false),
         }
         self.wake_at(now);

@@ -41,11 +41,10 @@ impl Session {
                 partitions = origins.len(),
                 "assigned"
             );
-            self.joining_since = None;
+            (self.joining_since, self.watch.dispossessed_at) = (None, None);
             self.note("joining", None);
         }
         self.join_awaited_until = None;
-        self.watch.missing.clear();
         self.note("group", None);
         let assigned = self.consumer.assign(&origins);
         self.rebalanced(assigned, now);

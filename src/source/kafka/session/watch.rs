@@ -1,4 +1,4 @@
-//! Noticing that the client has stopped delivering a partition, or has missed one, which it does without a word.
+//! Noticing that the client has stopped delivering a partition, which it does without a word.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -44,8 +44,8 @@ pub(super) struct Watch {
     unread: BTreeMap<Origin, (Range<Offset>, u32)>,
     leaderless: Vec<Origin>,
     failed_looks: u32,
-    /// Assigned by the coordinator at the last look, and not by the client.
-    pub missing: Vec<Origin>,
+    /// When it lost its partitions, unless it has been given any since.
+    pub dispossessed_at: Option<Instant>,
 }
 
 impl Watch {
@@ -56,7 +56,7 @@ impl Watch {
             unread: BTreeMap::new(),
             leaderless: Vec::new(),
             failed_looks: 0,
-            missing: Vec::new(),
+            dispossessed_at: None,
         }
     }
 }
@@ -76,7 +76,12 @@ impl Session {
         // A drain pauses partitions, and during a rebalance the client fetches none.
         if self.deadline().is_some() {
             self.watch.unread.clear();
-            self.watch.missing.clear();
+        }
+        // Under KIP-848, librdkafka can miss the assignment that follows, and yet stay a member.
+        // Asking the coordinator is no way out: librdkafka can abort if that request times out.
+        let is_overdue = self.watch.dispossessed_at.take_if(|at| now >= *at + INTERVAL).is_some();
+        if is_overdue && !self.feed.cluster.uses_classic_groups() {
+            self.replace_client("it lost its partitions, and has been given none since", now);
         }
         if self.watch.due.take_if(|due| *due <= now).is_none() {
             return;
@@ -88,19 +93,6 @@ impl Session {
         let consumer = Arc::downgrade(&self.consumer);
         let ends = blocking(move || upgrade(&consumer)?.offsets(&origins, Edge::End));
         self.spawn(async { Event::Looked(ends.await) });
-        let (consumer, cluster) = (Arc::downgrade(&self.consumer), self.feed.cluster.clone());
-        let owed = blocking(move || Ok(upgrade(&consumer)?.assignment_at_coordinator(&cluster)));
-        self.spawn(async { Event::Owed(owed.await.ok().flatten().unwrap_or_default()) });
-    }
-
-    /// Nobody else would ever be given such a partition.
-    pub(super) fn compare_assignment(&mut self, mut owed: Vec<Origin>, now: Instant) {
-        owed.retain(|origin| !self.partitions.contains_key(origin));
-        owed.sort();
-        if let Some(origin) = owed.iter().find(|it| self.watch.missing.binary_search(it).is_ok()) {
-            self.replace_client(&format!("it was given {origin}, and has not taken it"), now);
-        }
-        self.watch.missing = owed;
     }
 
     pub(super) fn looked(&mut self, ends: Result<BTreeMap<Origin, Offset>, Problem>, now: Instant) {
