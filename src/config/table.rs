@@ -29,6 +29,19 @@ impl Document<'_> {
         memchr::memchr_iter(b'\n', before).count() + 1
     }
 
+    fn syntax_mistake(&self, error: &toml::de::Error) -> Mistake {
+        let fix = if error.message().contains("recurs") {
+            "nest keys, tables and lists no more than 80 levels deep"
+        } else {
+            "write each key once, as `key = \"value\"`, with plain spaces, quotes and line ends"
+        };
+        Mistake {
+            line: self.line_of(error.span().map_or(0, |span| span.start)),
+            problem: format!("this is not valid TOML: {}", error.message()),
+            fix: fix.into(),
+        }
+    }
+
     pub fn report(&self, span: &Range<usize>, problem: String, fix: String) {
         let mut mistakes = self.mistakes.borrow_mut();
         if mistakes.len() <= MAX_MISTAKES {
@@ -60,20 +73,8 @@ pub(crate) fn read_document<T>(
     };
     let settings = read(&mut Table::new(&document, root.get_ref(), String::new(), 0..0));
 
-    let mut mistakes: Vec<Mistake> = syntax_errors
-        .iter()
-        .take(MAX_MISTAKES + 1)
-        .map(|error| {
-            Mistake {
-            line: document.line_of(error.span().map_or(0, |span| span.start)),
-            problem: format!("this is not valid TOML: {}", error.message()),
-            fix: match error.message().contains("recurs") {
- true => "nest keys, tables and lists no more than 80 levels deep",
- false => "write each key once, as `key = \"value\"`, with plain spaces, quotes and line ends",
-}.into(),
-        }
-        })
-        .collect();
+    let mut mistakes: Vec<Mistake> =
+        syntax_errors.iter().take(MAX_MISTAKES + 1).map(|it| document.syntax_mistake(it)).collect();
     mistakes.dedup_by_key(|mistake| mistake.line);
     let garbled_lines: Vec<usize> = mistakes.iter().map(|mistake| mistake.line).collect();
     let others = document.mistakes.into_inner().into_iter();

@@ -60,8 +60,8 @@ pub(crate) enum GroupEvent {
     Revoke(Vec<Origin>),
     /// How the commit in flight ended, for each partition.
     Committed(Vec<(Origin, Result<(), Code>)>),
-    /// The client has learned a new id for this topic, and would read on at its old offsets.
-    Recreated(String),
+    /// The client has learned a new id for a topic, and would read on at its old offsets.
+    Recreated,
     Error(Code, String),
 }
 
@@ -99,18 +99,17 @@ pub(super) fn code_of(error: KafkaError) -> Code {
 }
 
 /// librdkafka tells of it only in this line of its debugging log. An unknown id is all zero bits.
-fn recreated_topic(line: &str) -> Option<&str> {
-    let (before, ids) = line.split_once(" changed id from ")?;
-    let are_known = ids.split(" to ").all(|id| id.bytes().any(|digit| digit != b'A'));
-    before.rsplit(' ').next().filter(|_| are_known)
+fn tells_of_recreation(line: &str) -> bool {
+    let is_known = |id: &str| id.bytes().any(|digit| digit != b'A');
+    line.split_once(" changed id from ").is_some_and(|(_, ids)| ids.split(" to ").all(is_known))
 }
 
 impl ClientContext for Context {
     const ENABLE_REFRESH_OAUTH_TOKEN: bool = true;
 
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
-        if let Some(topic) = recreated_topic(message) {
-            (self.listener)(GroupEvent::Recreated(topic.to_owned()));
+        if tells_of_recreation(message) {
+            (self.listener)(GroupEvent::Recreated);
         }
         if matches!(level, RDKafkaLogLevel::Debug) && !self.shared.settings.is_debugging() {
             return;

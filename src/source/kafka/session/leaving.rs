@@ -16,19 +16,24 @@ const COMMIT_GRACE: Duration = Duration::from_secs(3);
 impl Session {
     pub(super) fn revoke(&mut self, origins: Vec<Origin>, now: Instant) {
         self.watch.dispossessed_at = self.consumer.is_assignment_lost().then_some(now);
-        self.drain(&origins, |_| false);
+        self.drain(&origins, Phase::Draining);
         self.revoking = Some((origins, now + self.feed.drain_timeout));
     }
 
-    pub(super) fn restart(&mut self, now: Instant, gone: impl Fn(&Origin) -> bool) {
-        self.end(End::Restart, now + self.feed.drain_timeout, gone);
+    pub(super) fn restart(&mut self, now: Instant) {
+        self.end(End::Restart, now + self.feed.drain_timeout, Phase::Draining);
     }
 
-    /// Starts to end the session. Partitions that are `gone` from Kafka run what they have queued.
-    pub(super) fn end(&mut self, end: End, deadline: Instant, gone: impl Fn(&Origin) -> bool) {
+    /// What is queued may be gone from Kafka, so it runs first. That goes for all partitions,
+    /// since others may turn out to have been hit too.
+    pub(super) fn restart_after_loss(&mut self, now: Instant) {
+        self.end(End::Restart, now + self.feed.drain_timeout, Phase::Finishing);
+    }
+
+    pub(super) fn end(&mut self, end: End, deadline: Instant, phase: Phase) {
         self.ending = Some(match self.ending.take() {
             None => {
-                self.drain(&self.partitions.keys().cloned().collect::<Vec<_>>(), gone);
+                self.drain(&self.partitions.keys().cloned().collect::<Vec<_>>(), phase);
                 (end, deadline)
             }
             Some((End::Restart, earlier)) => (end, deadline.min(earlier)),
@@ -36,7 +41,7 @@ impl Session {
         });
     }
 
-    fn drain(&mut self, origins: &[Origin], gone: impl Fn(&Origin) -> bool) {
+    fn drain(&mut self, origins: &[Origin], phase: Phase) {
         self.consumer.pause(origins);
         for origin in origins {
             let reader = self.partitions.get_mut(origin).and_then(Partition::reader);
@@ -47,8 +52,7 @@ impl Session {
                 drop(reader.claim.drain(Phase::Draining));
                 continue;
             }
-            let drained =
-                reader.claim.drain(if gone(origin) { Phase::Finishing } else { Phase::Draining });
+            let drained = reader.claim.drain(phase);
             let (origin, claim) = (origin.clone(), reader.claim.key());
             self.spawn(async move { Event::Drained(origin, claim, drained.await) });
         }

@@ -24,7 +24,7 @@ use super::partition::{Partition, Reader};
 use super::survey::is_recreated;
 use crate::kafka::{Code, Consumer, GroupEvent, Topic};
 use crate::model::Problem;
-use crate::queue::{Intake, Key, Signal};
+use crate::queue::{Intake, Key, Phase, Signal};
 use crate::record::{Offset, Origin};
 
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
@@ -145,7 +145,7 @@ impl Session {
     fn listen(&mut self, mut first: Option<Event>, now: Instant) {
         // Polling, even for nothing, is what keeps the membership.
         if (now >= self.chores_at || self.consumer.has_callbacks()) && !self.consumer.serve() {
-            self.restart(now, |_| false);
+            self.restart(now);
         }
         while let Some(event) = first.take().or_else(|| self.inbox.try_recv().ok()) {
             self.handle(event, now);
@@ -206,7 +206,7 @@ impl Session {
             Event::Group(GroupEvent::Assign(origins)) => self.assign(origins, now),
             Event::Group(GroupEvent::Revoke(origins)) => self.revoke(origins, now),
             Event::Group(GroupEvent::Committed(results)) => self.commit_ended(results, now),
-            Event::Group(GroupEvent::Recreated(topic)) => self.restart(now, |it| it.topic == topic),
+            Event::Group(GroupEvent::Recreated) => self.restart_after_loss(now),
             Event::Group(GroupEvent::Error(code, reason)) => self.group_failed(code, &reason),
             Event::Queue(Signal::Lost(claim, problem)) | Event::Flushed(claim, Err(problem)) => {
                 self.lose(claim, problem, now)
@@ -215,8 +215,8 @@ impl Session {
             Event::Opened(origin, number, opening) => self.opened(origin, number, opening, now),
             Event::Drained(origin, claim, flushed) => self.drained(&origin, claim, flushed, now),
             Event::Flushed(_, Ok(())) => self.commits.hurry(now),
-            Event::Looked(ends) => self.looked(ends, now),
-            Event::Stop(deadline) => self.end(End::Finished, deadline, |_| false),
+            Event::Looked(ends) => return self.looked(ends, now),
+            Event::Stop(deadline) => self.end(End::Finished, deadline, Phase::Draining),
         }
         self.wake_at(now);
     }
@@ -227,7 +227,7 @@ impl Session {
         let problems = self.intake.problems();
         if let Some(problem) = problems.into_iter().find(|it| it.ends_job(self.feed.until_drained))
         {
-            self.end(End::Failed(problem), now + self.feed.drain_timeout, |_| false);
+            self.end(End::Failed(problem), now + self.feed.drain_timeout, Phase::Draining);
         }
         if self.joining_since.take_if(|since| now >= *since + JOIN_PATIENCE).is_some() {
             let why = "a copy that died keeps its own until its session times out";
@@ -238,7 +238,7 @@ impl Session {
         self.open_due(now);
         self.take_turns(now);
         self.steer(now);
-        self.look_if_due(now);
+        self.mind_rebalances(now);
         self.flush_at_goals(now);
         self.hurry_leavers(now);
         self.commit_if_due(now);
@@ -267,13 +267,13 @@ impl Session {
     /// A client that has known a topic's forerunner may never find some of its leaders.
     fn restart_if_recreated(&mut self, topic: &str, id: u128, now: Instant) {
         if is_recreated(*self.first_topic_ids.entry(topic.to_owned()).or_insert(id), id) {
-            self.restart(now, |origin| origin.topic == topic);
+            self.restart_after_loss(now);
         }
     }
 
     fn follow(&mut self, topics: BTreeMap<String, Topic>, now: Instant) {
         topics.iter().for_each(|(name, topic)| self.restart_if_recreated(name, topic.id, now));
-        self.note_leaders(&topics);
+        self.look(&topics, now);
         if self.ending.is_none() && topics.keys().any(|name| !self.subscribed.contains(name)) {
             let names: BTreeSet<String> = topics.into_keys().collect();
             let subscribed = self.consumer.subscribe(names.iter().map(String::as_str));

@@ -61,7 +61,7 @@ impl Session {
         }
         if let Err(problem) = answered {
             tracing::warn!(job = self.intake.journal().job(), "{problem}");
-            self.restart(now, |_| false);
+            self.restart(now);
         }
     }
 

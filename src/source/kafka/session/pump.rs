@@ -78,7 +78,7 @@ impl Session {
                 position: reader.next,
             });
             self.feed.memory.lock().out_of_range.extend(lost.map(|it| (origin.clone(), it)));
-            self.restart(now, |gone| gone == origin);
+            self.restart_after_loss(now);
             return self.wake_at(now);
         }
         // A stalled partition pins a chunk at each end of its queue; all must fit half the share.

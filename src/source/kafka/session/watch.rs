@@ -12,7 +12,7 @@ use crate::record::{Offset, Origin};
 use crate::source::kafka::partition::Flow;
 use crate::source::kafka::upgrade;
 
-/// Below the time for which a settled session dozes, so that the watch never wakes it.
+/// Just below the survey's, whose answers start the looks.
 const INTERVAL: Duration = Duration::from_secs(9);
 /// Looks that fail in a row, while the survey gets its answers, before the client is blamed.
 const FAILED_LOOKS: u32 = 6;
@@ -26,7 +26,6 @@ pub(super) struct Signs {
     pub has_held_back: bool,
     /// It has waited for records in vain.
     pub has_gone_hungry: bool,
-    has_surveyed: bool,
 }
 
 impl Signs {
@@ -42,7 +41,6 @@ pub(super) struct Watch {
     due: Option<Instant>,
     /// At the last look, each with the suspicion that it has gathered.
     unread: BTreeMap<Origin, (Range<Offset>, u32)>,
-    leaderless: Vec<Origin>,
     failed_looks: u32,
     /// When it lost its partitions, unless it has been given any since.
     pub dispossessed_at: Option<Instant>,
@@ -54,7 +52,6 @@ impl Watch {
             signs: Signs::default(),
             due: Some(now + INTERVAL),
             unread: BTreeMap::new(),
-            leaderless: Vec::new(),
             failed_looks: 0,
             dispossessed_at: None,
         }
@@ -62,17 +59,7 @@ impl Watch {
 }
 
 impl Session {
-    pub(super) fn note_leaders(&mut self, topics: &BTreeMap<String, Topic>) {
-        let has_no_leader = |it: &&Origin| {
-            topics.get(&it.topic).is_some_and(|topic| topic.leaderless.contains(&it.partition))
-        };
-        self.watch.leaderless = self.partitions.keys().filter(has_no_leader).cloned().collect();
-        self.watch.signs.has_surveyed = true;
-        let problem = |origin| Problem::passing(format!("{origin} has no leader"));
-        self.note("leaders", self.watch.leaderless.first().map(problem));
-    }
-
-    pub(super) fn look_if_due(&mut self, now: Instant) {
+    pub(super) fn mind_rebalances(&mut self, now: Instant) {
         // A drain pauses partitions, and during a rebalance the client fetches none.
         if self.deadline().is_some() {
             self.watch.unread.clear();
@@ -83,13 +70,19 @@ impl Session {
         if is_overdue && !self.feed.cluster.uses_classic_groups() {
             self.replace_client("it lost its partitions, and has been given none since", now);
         }
+    }
+
+    pub(super) fn look(&mut self, topics: &BTreeMap<String, Topic>, now: Instant) {
+        let has_no_leader = |it: &Origin| {
+            topics.get(&it.topic).is_some_and(|topic| topic.leaderless.contains(&it.partition))
+        };
+        let leaderless = self.partitions.keys().find(|it| has_no_leader(it));
+        self.note("leaders", leaderless.map(|it| Problem::passing(format!("{it} has no leader"))));
         if self.watch.due.take_if(|due| *due <= now).is_none() {
             return;
         }
-        let is_read = |flow| matches!(flow, Flow::Fetching | Flow::Seeking);
-        let read = self.readers().filter(|(_, reader)| is_read(reader.flow));
-        let mut origins: Vec<Origin> = read.map(|(origin, _)| origin.clone()).collect();
-        origins.retain(|origin| self.watch.leaderless.binary_search(origin).is_err());
+        let origins = self.readers().map(|(origin, _)| origin.clone());
+        let origins: Vec<Origin> = origins.filter(|it| !has_no_leader(it)).collect();
         let consumer = Arc::downgrade(&self.consumer);
         let ends = blocking(move || upgrade(&consumer)?.offsets(&origins, Edge::End));
         self.spawn(async { Event::Looked(ends.await) });
@@ -99,8 +92,7 @@ impl Session {
         let Watch { signs, unread, due, failed_looks, .. } = &mut self.watch;
         let (signs, last) = (std::mem::take(signs), std::mem::take(unread));
         *due = Some(now + INTERVAL);
-        *failed_looks =
-            if ends.is_ok() { 0 } else { *failed_looks + u32::from(signs.has_surveyed) };
+        *failed_looks = if ends.is_ok() { 0 } else { *failed_looks + 1 };
         if *failed_looks == FAILED_LOOKS {
             self.replace_client("Kafka answers other clients, and not this one", now);
         }
@@ -111,6 +103,9 @@ impl Session {
             // So the others rest for it, if they would else keep the client busy.
             reader.end = reader.end.max(end);
             let next = reader.next;
+            if !matches!(reader.flow, Flow::Fetching | Flow::Seeking) {
+                continue;
+            }
             let before = last.get(&origin).filter(|(it, _)| !it.is_empty() && it.start == next);
             let suspicion = before.map_or(0, |(_, suspicion)| suspicion + signs.suspicion());
             if suspicion >= STALLED && self.is_out_of_patience(&origin, next, suspicion) {
@@ -133,6 +128,7 @@ impl Session {
 
     fn replace_client(&mut self, why: &str, now: Instant) {
         tracing::warn!(job = self.intake.journal().job(), "the consumer is replaced: {why}");
-        self.restart(now, |_| false);
+        self.restart(now);
+        self.wake_at(now);
     }
 }
