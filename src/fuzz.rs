@@ -1,4 +1,5 @@
-//! Damaged input for the parsers' tests. `FUZZ_CASES=1000000` tries more than the usual number.
+//! Seeds for simulations, and damaged input for the parsers' tests.
+//! `FUZZ_CASES=1000000` tries more than the usual number.
 
 use fastrand::Rng;
 
@@ -50,6 +51,13 @@ pub(crate) fn fuzz(samples: &[&str], mut parse: impl FnMut(&[u8]) -> bool) {
         accepted += usize::from(parsed.unwrap_or_else(|_| panic!("on {}", bytes.escape_ascii())));
     }
     assert!((cases / 200..cases).contains(&accepted), "{accepted} of {cases} were accepted");
+}
+
+/// Those of a simulation: the `usual` number, or a range such as `SEEDS=7..8`.
+pub(crate) fn seeds(usual: u64) -> std::ops::Range<u64> {
+    let Ok(seeds) = std::env::var("SEEDS") else { return 0..usual };
+    let (first, end) = seeds.split_once("..").expect("SEEDS is like 0..100");
+    first.parse().unwrap()..end.parse().unwrap()
 }
 
 pub(crate) fn fuzz_text(samples: &[&str], mut parse: impl FnMut(&str) -> bool) {

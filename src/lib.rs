@@ -29,9 +29,13 @@ mod admin;
 
 mod app;
 
+mod trigger;
+
 mod source;
 
 mod handler;
+
+mod fleet;
 
 mod kafka;
 
@@ -44,10 +48,14 @@ mod policy;
 
 mod model;
 
+mod calendar;
 mod record;
 
 mod config;
 
+#[cfg(test)]
+#[path = "../tests/checker/mod.rs"]
+mod checker;
 #[cfg(test)]
 mod fuzz;
 
@@ -55,6 +63,7 @@ mod fuzz;
 mod allocator;
 
 pub use app::{AppManager, Config, Error, Job, JobHandle, Status};
+pub use calendar::{BadTime, Schedule, Window, Windows, Zone};
 pub use config::{ConfigError, Mistake};
 pub use handler::{
     Compression, FileOutput, Handler, HttpOutput, HttpVersion, PipeSettings, Program, TlsFiles,
@@ -63,11 +72,14 @@ pub use handler::{
 pub use handler::{EpochUnit, PostgresOutput};
 pub use kafka::KafkaSettings;
 pub use model::{DeadLetter, Failure, FailureKind, Outcome, Problem};
-pub use policy::{Batch, Order, Policy, Retry};
+pub use policy::{Batch, Order, Policy, Rate, Retry};
 pub use queue::{JobStatus, Lease, QueueSettings};
 pub use record::{BadValue, Encoding, Format, Header, Offset, Record};
 pub use scheduler::SchedulerSettings;
-pub use source::{KafkaSource, OfferError, OnGap, Start};
+#[cfg(feature = "postgres")]
+pub use source::PostgresInput;
+pub use source::{Fetch, Fetcher, KafkaSource, Mode, OfferError, OnGap, Page, PullSource, Start};
+pub use trigger::{Late, Missed, Overlap, Trigger};
 
 /// For [`Handler::custom`]: a destination that keeps state for each partition, or that becomes
 /// durable only after its calls.

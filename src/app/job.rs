@@ -4,11 +4,12 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::calendar::{Window, Windows};
 use crate::config::{Table, Value};
 use crate::handler::{Handler, read_topic};
 use crate::model::{DeadLetter, DeadLetterSink, NAME_RULE, Outcome, is_valid_name};
-use crate::policy::{Batch, Order, Policy, Retry};
-use crate::source::KafkaSource;
+use crate::policy::{Batch, Order, Policy, Rate, Retry};
+use crate::source::{KafkaSource, PullSource};
 
 /// A source, a handler, and the rules between them.
 ///
@@ -27,8 +28,14 @@ use crate::source::KafkaSource;
 #[must_use]
 pub struct Job {
     id: String,
-    /// Where its records come from.
+    /// The topics that its records come from.
     pub source: Option<KafkaSource>,
+    /// What it asks for records, in place of reading topics.
+    pub pull: Option<PullSource>,
+    /// Without a source, it takes runs from triggers and `kollector submit`, and no offered
+    /// records. With a pull source, it fetches only when a trigger says so. This is set for all
+    /// jobs that a trigger runs.
+    pub takes_runs: bool,
     /// Where they go.
     pub handler: Option<Handler>,
     /// How they are run.
@@ -48,6 +55,8 @@ impl Job {
         Self {
             id: id.into(),
             source: None,
+            pull: None,
+            takes_runs: false,
             handler: None,
             policy: Policy::default(),
             output: None,
@@ -70,6 +79,11 @@ impl Job {
     /// Sets the source.
     pub fn source(self, source: KafkaSource) -> Self {
         Self { source: Some(source), ..self }
+    }
+
+    /// Asks this source for its records.
+    pub fn pull(self, source: PullSource) -> Self {
+        Self { pull: Some(source), ..self }
     }
 
     /// Sets the handler.
@@ -113,6 +127,36 @@ impl Job {
         self
     }
 
+    /// Starts calls only within these windows.
+    pub fn windows(mut self, windows: impl IntoIterator<Item = Window>) -> Self {
+        self.policy.windows = Windows(windows.into_iter().collect());
+        self
+    }
+
+    /// Limits all copies together; for offered records, this one alone.
+    pub fn rate(mut self, rate: Rate) -> Self {
+        self.policy.rate = Some(rate);
+        self
+    }
+
+    /// Limits each key.
+    pub fn key_rate(mut self, rate: Rate) -> Self {
+        self.policy.key_rate = Some(rate);
+        self
+    }
+
+    /// Holds each record until this long after its time.
+    pub fn delay(mut self, delay: Duration) -> Self {
+        self.policy.delay = Some(delay);
+        self
+    }
+
+    /// Sends older records to dead letters unhandled.
+    pub fn max_age(mut self, age: Duration) -> Self {
+        self.policy.max_age = Some(age);
+        self
+    }
+
     /// Ends the job once all that Kafka held at its start is finished and committed.
     pub fn until_drained(self) -> Self {
         Self { until_drained: true, ..self }
@@ -140,18 +184,38 @@ impl Job {
     /// The topic that its dead letters go to, if they go to one.
     pub(crate) fn dead_letter_topic_in(&self, app: &str) -> Option<String> {
         let usual = || format!("{app}.{}.dead", self.id);
-        let is_used = self.on_dead_letter.is_none() && self.dead_letter_limit() > 0;
-        is_used.then(|| self.dead_letter_topic.clone().unwrap_or_else(usual))
+        self.on_dead_letter.is_none().then(|| self.dead_letter_topic.clone().unwrap_or_else(usual))
+    }
+
+    /// Whether it can have dead letters that no operator has asked for.
+    pub(super) fn expects_dead_letters(&self) -> bool {
+        self.dead_letter_limit() > 0 || self.policy.max_age.is_some()
+    }
+
+    /// The topics that it reads: its source's, or that of its runs.
+    pub(crate) fn kafka_source(&self, app: &str) -> Option<KafkaSource> {
+        let has_runs = self.takes_runs && self.pull.is_none();
+        self.source.clone().or_else(|| has_runs.then(|| KafkaSource::of_runs(app, &self.id)))
+    }
+
+    pub(super) fn takes_offers(&self) -> bool {
+        self.source.is_none() && self.pull.is_none() && !self.takes_runs
+    }
+
+    pub(crate) fn needs_state(&self) -> bool {
+        self.pull.is_some() || (self.policy.rate.is_some() && !self.takes_offers())
     }
 
     /// What is wrong with the job as a whole, and how to mend it.
     pub(super) fn check(&self, app: &str) -> Result<(), (String, String)> {
         let refuse = |problem: &str, fix: &str| Err((problem.to_owned(), fix.to_owned()));
-        let topics = self.source.iter().flat_map(|source| &source.topics);
-        let Policy { max_workers, batch, timeout, retry, .. } = self.policy;
+        let source = self.kafka_source(app);
+        let topics = source.iter().flat_map(|source| &source.topics);
+        let Policy { max_workers, batch, timeout, retry, rate, key_rate, delay, max_age, .. } =
+            self.policy;
         let waits = [timeout, retry.backoff, retry.max_backoff, batch.unwrap_or_default().linger];
         let interval = self.source.as_ref().map_or(timeout, |source| source.commit_interval);
-        match self.dead_letter_topic_in(app) {
+        match self.dead_letter_topic_in(app).filter(|_| self.expects_dead_letters()) {
             _ if !is_valid_name(&self.id) => refuse("is no valid name for a job", NAME_RULE),
             Some(dead) if !is_valid_name(&dead) => {
                 refuse("has no valid name for its dead-letter topic", NAME_RULE)
@@ -168,8 +232,7 @@ impl Job {
             _ if self.written_topic().is_some_and(|topic| !is_valid_name(topic)) => {
                 refuse("writes to a name that no topic can have", NAME_RULE)
             }
-            _ if self
-                .source
+            _ if source
                 .as_ref()
                 .zip(self.written_topic())
                 .is_some_and(|(it, own)| it.reads(own)) =>
@@ -183,7 +246,30 @@ impl Job {
                 "could never finish a call",
                 "set `max_workers`, `timeout` and `commit_interval` above zero",
             ),
-            _ if waits.into_iter().chain([interval]).any(|wait| wait > crate::config::LONGEST) => {
+            _ if self.source.is_some() && self.pull.is_some() => {
+                refuse("has two sources", "remove one")
+            }
+            _ if self.pull.as_ref().is_some_and(|pull| !pull.is_valid()) => refuse(
+                "has a source that could not fetch",
+                "give it 1 to 256 `shards`, and its other numbers above zero",
+            ),
+            _ if rate.iter().chain(&key_rate).any(|rate| !rate.is_valid()) => {
+                refuse("has a rate of zero", "raise it, or pause the job")
+            }
+            _ if key_rate.is_some() && self.policy.order == Order::None => refuse(
+                "has a `key_rate`, under which a key's records wait in order",
+                "remove `order = \"none\"`",
+            ),
+            _ if max_age.is_some_and(|age| age <= delay.unwrap_or_default()) => {
+                refuse("would find every record too old", "set `max_age` above `delay`")
+            }
+            _ if waits
+                .into_iter()
+                .chain([interval])
+                .chain(delay)
+                .chain(max_age)
+                .any(|wait| wait > crate::config::LONGEST) =>
+            {
                 refuse("has a duration of over ten years", "shorten it")
             }
             _ => topics.map(String::as_str).try_for_each(KafkaSource::check_topic),
@@ -195,15 +281,16 @@ impl Job {
     }
 
     /// Returns the job, and whether it is enabled. The binary has no way to offer or poll, so
-    /// for it a job must be `whole`.
+    /// for it a job must be `whole`: with a handler, and with runs in place of a missing source.
     pub(super) fn read(id: &str, table: &mut Table<'_>, whole: bool) -> (Self, bool) {
         let mut job = Self { policy: Policy::read(table), ..Self::new(id) };
-        let mut part =
-            |key, example| if whole { table.required(key, example) } else { table.value(key) };
-        job.source = part("source", "{ type = \"kafka\", topics = [\"orders\"] }")
-            .as_ref()
-            .and_then(Value::read);
-        job.handler = part("handler", "{ type = \"stdout\" }").as_ref().and_then(Value::read);
+        let source = table.value("source");
+        job.takes_runs = whole && source.is_none();
+        source.and_then(|source| job.read_source(&mut source.table()?));
+        let example = "{ type = \"stdout\" }";
+        let handler =
+            if whole { table.required("handler", example) } else { table.value("handler") };
+        job.handler = handler.as_ref().and_then(Value::read);
         if let Some(mut dead) = table.table("dead_letter") {
             dead.update("topic", &mut job.dead_letter_topic);
             let limit = dead
@@ -213,6 +300,17 @@ impl Job {
         }
         job.output = table.value("output").as_ref().and_then(read_topic);
         (job, table.get("enabled").unwrap_or(true))
+    }
+
+    fn read_source(&mut self, table: &mut Table<'_>) -> Option<()> {
+        let pulled = PullSource::TYPES.iter().map(|(name, read)| (*name, Some(*read)));
+        match table
+            .kind(&Vec::from_iter([("kafka", None)].into_iter().chain(pulled)), "\"kafka\"")?
+        {
+            None => self.source = Some(KafkaSource::read(table)),
+            Some(own) => self.pull = PullSource::read(table, own),
+        }
+        Some(())
     }
 }
 

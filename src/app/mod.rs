@@ -6,28 +6,32 @@ mod pool;
 #[cfg(test)]
 mod races;
 mod settings;
+mod triggers;
+mod wiring;
 
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 pub use error::Error;
 pub use job::Job;
 use parking_lot::Mutex;
 pub use pool::JobHandle;
-pub(crate) use pool::Wiring;
 use pool::{Entry, Pool};
 pub use settings::Config;
 use tokio::runtime::Handle;
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
+pub(crate) use wiring::Wiring;
 
+use crate::fleet::Fleet;
 use crate::handler::Handler;
-use crate::kafka::Cluster;
+use crate::model::Stop;
 use crate::queue::{JobStatus, Lease, Queue, now};
 use crate::record::Record;
 use crate::scheduler::Scheduler;
 use crate::source::OfferError;
+use crate::trigger::Triggers;
 
 /// A snapshot of this copy.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -41,6 +45,8 @@ pub struct Status {
     pub workers: usize,
     /// The running jobs, in the order in which they started.
     pub jobs: Vec<JobStatus>,
+    /// Whatever keeps triggers from firing on this copy, each in a sentence.
+    pub trigger_problems: Vec<String>,
 }
 
 #[derive(Default)]
@@ -52,12 +58,19 @@ struct State {
     failure: Option<Error>,
     /// The jobs that the shutdown waits for.
     draining: Vec<JobHandle>,
+    triggers: Option<RunningTriggers>,
+}
+
+struct RunningTriggers {
+    triggers: Arc<Triggers>,
+    stop: watch::Sender<Option<Instant>>,
+    handle: JobHandle,
 }
 
 struct Inner {
     config: Config,
     queue: Arc<Queue>,
-    cluster: Arc<Cluster>,
+    fleet: Arc<Fleet>,
     state: Mutex<State>,
     /// A job has ended, or a shutdown has begun.
     changed: Notify,
@@ -101,18 +114,17 @@ impl AppManager {
     ///
     /// # Errors
     /// If they cannot be used.
-    pub fn new(config: Config) -> Result<Self, Error> {
+    pub fn new(mut config: Config) -> Result<Self, Error> {
         config.check()?;
         let mut state = State::default();
         for job in &config.jobs {
             state.pool.add(job.clone(), &config.app)?;
         }
-        let (queue, cluster) =
-            (Queue::new(config.queue), Cluster::new(&config.app, config.kafka.clone()));
+        let (queue, fleet) = (Queue::new(config.queue), config.fleet());
         Ok(Self(Arc::new(Inner {
             config,
             queue,
-            cluster,
+            fleet,
             state: Mutex::new(state),
             changed: Notify::new(),
         })))
@@ -155,25 +167,51 @@ impl AppManager {
         if state.is_shut_down {
             return Err(Error::ShutDown);
         }
-        if state.pool.entries.values().any(|entry| entry.job.source.is_some()) {
-            self.0.cluster.connect().map_err(|problem| Error::Invalid(problem.to_string()))?;
+        if state.pool.entries.values().any(|entry| !entry.job.takes_offers()) {
+            self.0
+                .fleet
+                .topic
+                .cluster
+                .connect()
+                .map_err(|problem| Error::Invalid(problem.to_string()))?;
         }
         let start = || {
             (runtime.clone(), Scheduler::start(&self.0.queue, self.0.config.scheduler, &runtime))
         };
         state.running.get_or_insert_with(start);
         self.start_jobs(&mut state);
+        if !self.0.config.triggers.is_empty() {
+            state.triggers.get_or_insert_with(|| self.start_triggers());
+        }
         Ok(())
     }
 
+    fn start_triggers(&self) -> RunningTriggers {
+        let Inner { config, fleet, .. } = &*self.0;
+        let ((stop, stopped), (report, ended)) = (watch::channel(None), watch::channel(None));
+        let (triggers, app) = (config.wire_triggers(fleet), Arc::downgrade(&self.0));
+        let firing = triggers.clone().run(Stop(stopped), config.scheduler.drain_timeout);
+        tokio::spawn(async move {
+            let ended = firing
+                .await
+                .map_err(|problem| Error::JobFailed { job: "triggers".into(), problem });
+            report.send_replace(Some(ended.clone().map(|()| JobStatus::default())));
+            let app = app.upgrade()?;
+            app.state.lock().failure.get_or_insert(ended.err()?);
+            app.changed.notify_waiters();
+            Some(())
+        });
+        RunningTriggers { triggers, stop, handle: JobHandle(ended) }
+    }
+
     fn start_jobs(&self, state: &mut State) {
-        let (Some((runtime, _)), Inner { config, queue, cluster, .. }) = (&state.running, &*self.0)
+        let (Some((runtime, _)), Inner { config, queue, fleet, .. }) = (&state.running, &*self.0)
         else {
             return;
         };
         // All take their places first, since each sizes its prefetch by its share of the queue.
         let start = |(id, entry): (&String, &mut Entry)| {
-            Some((id.clone(), entry.start(config, queue, cluster)?))
+            Some((id.clone(), entry.start(config, queue, fleet)?))
         };
         let jobs: Vec<_> = state.pool.entries.iter_mut().filter_map(start).collect();
         for (id, job) in jobs {
@@ -248,7 +286,7 @@ impl AppManager {
     ) -> Result<(), OfferError> {
         let offered = {
             let state = self.0.state.lock();
-            match state.pool.entries.get(job).filter(|entry| entry.job.source.is_none()) {
+            match state.pool.entries.get(job).filter(|entry| entry.job.takes_offers()) {
                 None if !state.is_shut_down => return Err(OfferError::NoSuchJob(records)),
                 entry => entry.and_then(|entry| entry.offered.clone()),
             }
@@ -285,6 +323,12 @@ impl AppManager {
             is_intake_stopped: self.0.queue.is_intake_stopped(),
             workers: state.running.as_ref().map_or(0, |_| self.0.queue.workers()),
             jobs: self.0.queue.status(),
+            trigger_problems: state
+                .triggers
+                .iter()
+                .flat_map(|it| it.triggers.journal.problems())
+                .map(|it| it.to_string())
+                .collect(),
         }
     }
 
@@ -303,6 +347,10 @@ impl AppManager {
                 state.pool.entries.values().for_each(|entry| entry.stop_by(deadline));
                 state.draining =
                     state.pool.entries.values().map(|entry| entry.handle.clone()).collect();
+                if let Some(RunningTriggers { stop, handle, .. }) = &state.triggers {
+                    stop.send_replace(Some(deadline));
+                    state.draining.push(handle.clone());
+                }
                 self.0.changed.notify_waiters();
             }
             state.draining.clone()

@@ -6,24 +6,25 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
+use futures_util::future::OptionFuture;
 use tokio::sync::watch;
 
-use super::{Config, Error, Job};
-use crate::handler::{Output, Setup};
-use crate::kafka::{Cluster, DeadLetterTopic, TopicWriter};
-use crate::model::{BoxFuture, DeadLetterSink, Destination, Failure, Problem};
+use super::{Config, Error, Job, Wiring};
+use crate::fleet::{Fleet, attend, supply_rate};
+use crate::kafka::DeadLetterTopic;
+use crate::model::{BoxFuture, DeadLetterSink, Problem, Stop};
 use crate::policy::Policy;
 use crate::queue::{Intake, JobStatus, Queue};
-use crate::source::{Feed, Offered, Stop};
+use crate::source::Offered;
 
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 
-type Ended = Result<JobStatus, Error>;
+pub(super) type Ended = Result<JobStatus, Error>;
 type Report = watch::Sender<Option<Ended>>;
 
 /// Lets you wait for a job's end.
 #[derive(Clone, Debug)]
-pub struct JobHandle(watch::Receiver<Option<Ended>>);
+pub struct JobHandle(pub(super) watch::Receiver<Option<Ended>>);
 
 impl JobHandle {
     /// Resolves to the job's last status once it has drained: because it is finished, was
@@ -35,37 +36,6 @@ impl JobHandle {
         let mut receiver = self.0.clone();
         let ended = receiver.wait_for(Option::is_some).await.ok().and_then(|ended| ended.clone());
         ended.unwrap_or(Err(Error::ShutDown))
-    }
-}
-
-/// A job's ties to Kafka and to its destination.
-pub(crate) struct Wiring {
-    pub feed: Option<Arc<Feed>>,
-    pub dead_letters: Option<Arc<DeadLetterTopic>>,
-    pub destination: Option<Arc<dyn Destination>>,
-}
-
-impl Wiring {
-    pub fn of(job: &Job, config: &Config, cluster: &Arc<Cluster>) -> Self {
-        let dead_letters = job
-            .dead_letter_topic_in(&config.app)
-            .map(|name| DeadLetterTopic::new(cluster, job.id(), &name));
-        let drain_timeout = config.scheduler.drain_timeout;
-        let feed = |source| {
-            Feed::new(
-                cluster,
-                job.id(),
-                source,
-                dead_letters.clone(),
-                job.until_drained,
-                drain_timeout,
-            )
-        };
-        let output =
-            job.output.as_ref().map(|topic| Output::Topic(TopicWriter::new(cluster, topic)));
-        let setup = Setup { job: job.id(), policy: &job.policy, cluster, output };
-        let destination = job.handler.as_ref().map(|handler| handler.destination(&setup));
-        Self { feed: job.source.clone().map(feed), dead_letters, destination }
     }
 }
 
@@ -109,18 +79,17 @@ impl Entry {
         &mut self,
         config: &Config,
         queue: &Arc<Queue>,
-        cluster: &Arc<Cluster>,
+        fleet: &Arc<Fleet>,
     ) -> Option<BoxFuture<'static, (Ended, Report)>> {
         let has_ended = self.has_ended();
         let (report, job) = (self.report.take_if(|_| !has_ended)?, &self.job);
-        let Wiring { feed, dead_letters, destination } = Wiring::of(job, config, cluster);
-        let dead_letters: DeadLetterSink = match (job.on_dead_letter.clone(), dead_letters) {
-            (Some(store), _) => store,
-            (_, Some(topic)) => Arc::new(move |letter| Box::pin(topic.clone().write(letter))),
-            _ => {
-                Arc::new(|_| Box::pin(async { Err(Failure::retry("the job has no dead letters")) }))
-            }
-        };
+        let Wiring { feed, puller, dead_letters, destination } = Wiring::of(job, config, fleet);
+        let dead_letters: DeadLetterSink = job.on_dead_letter.clone().unwrap_or_else(|| {
+            let name = job.dead_letter_topic_in(&config.app).unwrap_or_default();
+            let for_skips = || DeadLetterTopic::new(&fleet.topic.cluster, job.id(), &name);
+            let topic = dead_letters.unwrap_or_else(for_skips);
+            Arc::new(move |letter| Box::pin(topic.clone().write(letter)))
+        });
         let policy =
             Policy { dead_letter_limit: Some(job.dead_letter_limit()), ..job.policy.clone() };
         let intake =
@@ -129,14 +98,28 @@ impl Entry {
             tracing::info!(job = job.id(), "it has no handler, so its records wait to be polled");
         }
         let stop = Stop(self.stop.subscribe());
-        let source = match feed {
-            Some(feed) => feed.run(intake.clone(), stop).boxed(),
-            None => self
+        let source = match (feed, puller) {
+            (Some(feed), _) => feed.run(intake.clone(), stop).boxed(),
+            (_, Some(puller)) => puller
+                .run(intake.clone(), stop, job.until_drained, config.scheduler.drain_timeout)
+                .boxed(),
+            _ => self
                 .offered
                 .insert(Offered::new(intake.clone(), &config.app))
                 .clone()
                 .run(stop)
                 .boxed(),
+        };
+        // Offered records belong to this copy alone, which may have no Kafka at all.
+        let fleet = (!job.takes_offers()).then(|| fleet.clone());
+        let orders = fleet.clone().map(|fleet| attend(fleet, intake.clone(), job.needs_state()));
+        let grants = job.policy.rate.map(|rate| supply_rate(fleet, intake.clone(), rate));
+        let source = async {
+            tokio::select! {
+                ended = source => ended,
+                Some(never) = OptionFuture::from(orders) => match never {},
+                Some(never) = OptionFuture::from(grants) => match never {},
+            }
         };
         Some(Box::pin(async move {
             let ended = AssertUnwindSafe(source).catch_unwind().await;
@@ -171,7 +154,7 @@ impl Pool {
         if self.entries.contains_key(&id) {
             return Err(Error::DuplicateJob(id));
         }
-        let group = |job: &Job| job.source.as_ref().map(|source| source.group_of(app, job.id()));
+        let group = |job: &Job| job.kafka_source(app).map(|source| source.group_of(app, job.id()));
         if job.source.as_ref().is_some_and(|source| source.topics.is_empty()) {
             return Err(invalid(("has no topics".into(), "name at least one".into())));
         } else if group(&job).is_some()

@@ -13,11 +13,12 @@ use tokio::sync::watch;
 use crate::handler::{Handler, Setup};
 use crate::kafka::{Cluster, KafkaSettings};
 use crate::model::Problem;
+use crate::model::Stop;
 use crate::policy::Policy;
 use crate::queue::{IS_SCHEDULED, Intake, Queue, QueueSettings, now};
 use crate::record::Record;
 use crate::scheduler::run_crew;
-use crate::source::{OfferError, Offered, Stop};
+use crate::source::{OfferError, Offered};
 
 const SCHEDULES: usize = 10_000;
 const FOREVER: Duration = Duration::from_secs(3600);

@@ -4,13 +4,17 @@ use std::collections::BTreeMap;
 use std::io::Read;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::Path;
+use std::sync::Arc;
 
+use super::triggers::Misfit;
 use super::{Error, Job};
-use crate::config::{ConfigError, MAX_DOCUMENT_BYTES, TOO_LARGE, Table, read_document};
-use crate::kafka::KafkaSettings;
+use crate::config::{ConfigError, MAX_DOCUMENT_BYTES, TOO_LARGE, Table, Value, read_document};
+use crate::fleet::Fleet;
+use crate::kafka::{Cluster, KafkaSettings};
 use crate::model::{NAME_RULE, is_valid_name};
 use crate::queue::QueueSettings;
 use crate::scheduler::SchedulerSettings;
+use crate::trigger::Trigger;
 
 /// The settings of one app.
 ///
@@ -34,6 +38,8 @@ pub struct Config {
     pub admin_listen: Option<SocketAddr>,
     /// The enabled jobs, which are registered at the start.
     pub jobs: Vec<Job>,
+    /// The enabled triggers. They can name only these jobs.
+    pub triggers: Vec<Trigger>,
 }
 
 impl Config {
@@ -46,6 +52,7 @@ impl Config {
             scheduler: SchedulerSettings::default(),
             admin_listen: None,
             jobs: Vec::new(),
+            triggers: Vec::new(),
         }
     }
 
@@ -65,7 +72,7 @@ impl Config {
         read_document(text, Path::new("appdata.toml"), |root| Self::read(root, false))
     }
 
-    /// With `whole_jobs`, there must be a job, and each needs its source and its handler.
+    /// With `whole_jobs`, there must be a job, and each needs its handler.
     pub(crate) fn load_as(file: &Path, whole_jobs: bool) -> Result<Self, Error> {
         let unreadable =
             |why: String| Error::Invalid(format!("cannot read {}: {why}", file.display()));
@@ -100,7 +107,7 @@ impl Config {
 
         let example = "{ print = { source = { type = \"kafka\", topics = [\"orders\"] }, handler = { type = \"stdout\" } } }";
         let jobs = if whole_jobs { root.required("jobs", example) } else { root.value("jobs") };
-        let mut groups = BTreeMap::new();
+        let (mut groups, mut disabled) = (BTreeMap::new(), Vec::new());
         for (id, value) in
             jobs.and_then(|jobs| jobs.table()).map(Table::entries).unwrap_or_default()
         {
@@ -110,8 +117,7 @@ impl Config {
                 value.mistake(problem, fix);
             }
             let group = job
-                .source
-                .as_ref()
+                .kafka_source(&config.app)
                 .filter(|_| is_enabled)
                 .map(|source| source.group_of(&config.app, id));
             if let Some(other) = group.and_then(|group| groups.insert(group, id)) {
@@ -120,13 +126,42 @@ impl Config {
                     "give each its own `source.group`",
                 );
             }
-            config.jobs.extend(is_enabled.then_some(job));
+            if is_enabled { config.jobs.push(job) } else { disabled.push(id) }
         }
+        config.read_triggers(
+            root.table("triggers").map(Table::entries).unwrap_or_default(),
+            &disabled,
+        );
         config
     }
 
+    /// A job that is `disabled` is left out of their runs.
+    fn read_triggers(&mut self, values: Vec<(&str, Value<'_>)>, disabled: &[&str]) {
+        for mut trigger in values.iter().filter_map(|(name, value)| Trigger::read(name, value)) {
+            let late = trigger.late.iter_mut().map(|late| &mut late.run);
+            for jobs in [&mut trigger.run, &mut trigger.on_expire].into_iter().chain(late) {
+                jobs.retain(|job| !disabled.contains(&job.as_str()));
+            }
+            self.triggers.extend((!trigger.run.is_empty()).then_some(trigger));
+        }
+        let values = BTreeMap::from_iter(values);
+        for Misfit { trigger, key, problem, fix } in self.bind_triggers() {
+            let whole = &values[trigger.as_str()];
+            let fields = whole.table().map(Table::entries).unwrap_or_default();
+            fields
+                .iter()
+                .find(|it| Some(it.0) == key)
+                .map_or(whole, |it| &it.1)
+                .mistake(problem, fix);
+        }
+    }
+
+    pub(crate) fn fleet(&self) -> Arc<Fleet> {
+        Fleet::new(&Cluster::new(&self.app, self.kafka.clone()))
+    }
+
     /// For settings made in code; a file's have been checked.
-    pub(super) fn check(&self) -> Result<(), Error> {
+    pub(super) fn check(&mut self) -> Result<(), Error> {
         let SchedulerSettings { min_workers, max_workers, idle_timeout, drain_timeout } =
             self.scheduler;
         let problem = if !is_valid_name(&self.app) {
@@ -138,6 +173,8 @@ impl Config {
             "`idle_timeout` must be above zero, and like `drain_timeout` under ten years".into()
         } else if self.queue.max_records == 0 || self.queue.max_bytes == 0 {
             "the queue's bounds must be above zero".into()
+        } else if let Some(Misfit { trigger, problem, fix, .. }) = self.bind_triggers().pop() {
+            format!("the trigger `{trigger}` {problem}; {fix}")
         } else {
             return Ok(());
         };
@@ -168,7 +205,7 @@ mod tests {
             let parsed = Config::parse(text);
             let lines = 1..=text.split('\n').count();
             match &parsed {
-                Ok(config) => config.check().unwrap(),
+                Ok(config) => config.clone().check().unwrap(),
                 Err(error) => assert!(error.mistakes.iter().all(|it| lines.contains(&it.line))),
             }
             parsed.is_ok()

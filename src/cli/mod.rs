@@ -3,10 +3,14 @@
 mod check;
 mod demo;
 mod init;
+mod input;
 mod logging;
+mod orders;
 mod run;
+mod seek;
 mod trial;
 
+use std::io::{Write, stdout};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -14,7 +18,8 @@ use clap::{Parser, Subcommand};
 use logging::LogFormat;
 use tracing::Level;
 
-use crate::app::{Config, Error};
+use crate::app::{Config, Error, Job};
+use crate::model::Problem;
 
 /// Gets every record of a Kafka topic handled: in key order, with retries, and with nothing lost.
 #[derive(Parser)]
@@ -60,6 +65,55 @@ enum Command {
     },
     /// Show what a job would do with a few records
     Try(trial::Trial),
+    /// Keep a job from starting anything, on all copies, until it is resumed
+    Pause(orders::Subject),
+    /// Let a paused job go on
+    Resume(orders::Subject),
+    /// Fire a trigger now
+    Fire {
+        /// The trigger's name
+        trigger: String,
+    },
+    /// Give a job without a source a run for each value on stdin
+    Submit {
+        /// The job's name
+        job: String,
+        /// Runs with the same key follow each other
+        #[arg(long)]
+        key: Option<String>,
+    },
+    /// Send a record that a job is holding to its dead letters
+    Skip {
+        /// The job's name
+        job: String,
+        /// The record, like orders/3/1042
+        id: String,
+    },
+    /// Move a stopped job, or start its pull source over
+    Seek(seek::Seek),
+}
+
+/// What a command has done, for people and for scripts.
+struct Done {
+    text: String,
+    json: serde_json::Value,
+}
+
+fn find<'a, T>(
+    kind: &str,
+    name: &str,
+    all: &'a [T],
+    name_of: fn(&T) -> &str,
+) -> Result<&'a T, Failed> {
+    all.iter().find(|it| name_of(it) == name).ok_or_else(|| {
+        let names = Vec::from_iter(all.iter().take(20).map(name_of)).join(", ");
+        let names = if names.is_empty() { "none" } else { &names };
+        Failed::Usage(format!("there is no enabled {kind} `{name}`; there is {names}"))
+    })
+}
+
+fn find_job<'a>(config: &'a Config, name: &str) -> Result<&'a Job, Failed> {
+    find("job", name, &config.jobs, Job::id)
 }
 
 /// How a command failed.
@@ -77,6 +131,12 @@ impl From<Error> for Failed {
             Error::Config(_) | Error::Invalid(_) => Self::Usage(error.to_string()),
             _ => Self::Running(error.to_string()),
         }
+    }
+}
+
+impl From<Problem> for Failed {
+    fn from(problem: Problem) -> Self {
+        Self::Running(problem.to_string())
     }
 }
 
@@ -110,7 +170,27 @@ impl Arguments {
             Command::Try(ref trial) => trial.run(self.load()?, self.json).await,
             Command::Init => init::init(&self.config, self.json),
             Command::Check { offline } => check::check(self.load()?, offline, self.json).await,
+            Command::Pause(ref subject) => {
+                self.print(orders::set_paused(&self.load()?, subject, true).await?)
+            }
+            Command::Resume(ref subject) => {
+                self.print(orders::set_paused(&self.load()?, subject, false).await?)
+            }
+            Command::Fire { ref trigger } => {
+                self.print(orders::fire(&self.load()?, trigger).await?)
+            }
+            Command::Submit { ref job, ref key } => {
+                self.print(orders::submit(&self.load()?, job, key.as_deref()).await?)
+            }
+            Command::Skip { ref job, ref id } => {
+                self.print(orders::skip(&self.load()?, job, id).await?)
+            }
+            Command::Seek(ref seek) => self.print(seek.run(&self.load()?).await?),
         }
+    }
+
+    fn print(&self, Done { text, json }: Done) -> Result<(), Failed> {
+        Ok(writeln!(stdout(), "{}", if self.json { json.to_string() } else { text })?)
     }
 }
 

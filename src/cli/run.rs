@@ -20,6 +20,9 @@ pub(super) async fn run(
     log_format: LogFormat,
 ) -> Result<(), Failed> {
     config.jobs.iter_mut().for_each(|job| job.until_drained = until_drained);
+    if until_drained {
+        config.triggers.clear();
+    }
     // Each partition that is archived keeps files open. Failing to allow more is no failure yet.
     let maximum = getrlimit(Resource::Nofile).maximum;
     _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });

@@ -1,30 +1,31 @@
 //! `kollector try`: what a job would do with a few records. It commits nothing.
 
-use std::io::{Read, Write, stdout};
-use std::path::{Path, PathBuf};
+use std::io::{Write, stdout};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde::Serialize;
-use serde_json::value::RawValue;
 
-use super::Failed;
+use super::input::read_values;
+use super::orders::as_run;
+use super::{Failed, find_job};
 use crate::app::{Config, Job, Wiring};
+use crate::calendar::wall;
+use crate::fleet::Fleet;
 use crate::handler::{Output, Setup};
-use crate::kafka::Cluster;
 use crate::model::{Acks, Calls, Destination, Failure, FailureKind, Report, Stream};
 use crate::record::{ChunkBuilder, Origin, Parts, Record};
 
-const MAX_INPUT_BYTES: u64 = 64 << 20;
 const USUAL_COUNT: u16 = 3;
 
 #[derive(clap::Args)]
 pub(super) struct Trial {
     /// The job's name
     job: String,
-    /// Take values from this file, one a line or as JSON, instead of from Kafka; - for stdin
+    /// Take values from this file, one a line or as JSON, instead of from the source; - for stdin
     #[arg(long, value_name = "FILE")]
     input: Option<PathBuf>,
-    /// How many records [default: 3 from Kafka, or all of the file]
+    /// How many records [default: 3 from the source, or all of the file]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
     count: Option<u16>,
     /// Really call the handler. Answers are shown, and not written to `output`
@@ -90,50 +91,29 @@ impl Finding {
     }
 }
 
-/// JSON objects may be laid out in any way, or be one array. Any other file has a value a line.
-fn read_values(file: &Path) -> Result<Vec<String>, Failed> {
-    let unreadable = |why: &dyn std::fmt::Display| {
-        Failed::Usage(format!("cannot read {}: {why}", file.display()))
-    };
-    let source: Box<dyn Read> = match file.to_str() {
-        Some("-") => Box::new(std::io::stdin()),
-        _ => Box::new(std::fs::File::open(file).map_err(|error| unreadable(&error))?),
-    };
-    let text = std::io::read_to_string(source.take(MAX_INPUT_BYTES + 1))
-        .map_err(|error| unreadable(&error))?;
-    if text.len() as u64 > MAX_INPUT_BYTES {
-        return Err(unreadable(&"it is larger than 64 MiB"));
-    }
-    let text = text.trim_start_matches('\u{feff}');
-    let documents = serde_json::Deserializer::from_str(text).into_iter::<&RawValue>();
-    let documents =
-        documents.map(|it| it.ok().map(RawValue::get).filter(|it| it.starts_with(['{', '['])));
-    let listed = serde_json::from_str::<Vec<&RawValue>>(text).ok().and_then(|items| {
-        items.into_iter().map(|it| Some(it.get()).filter(|it| it.starts_with('{'))).collect()
-    });
-    let values: Option<Vec<&str>> = listed.or_else(|| documents.collect());
-    let values =
-        values.unwrap_or_else(|| text.lines().filter(|line| !line.trim().is_empty()).collect());
-    Ok(values.into_iter().map(str::to_owned).collect())
-}
-
 impl Trial {
     async fn records(
         &self,
         job: &Job,
         config: &Config,
-        cluster: &Arc<Cluster>,
+        fleet: &Arc<Fleet>,
     ) -> Result<Vec<(Stream, Vec<Record>)>, Failed> {
-        let (Some(feed), Some(source)) = (Wiring::of(job, config, cluster).feed, &job.source)
-        else {
-            return Ok(Vec::new());
+        let Wiring { feed, puller, .. } = Wiring::of(job, config, fleet);
+        let takes_runs = feed.as_ref().is_some_and(|feed| feed.runs.is_some());
+        let count = self.count.unwrap_or(USUAL_COUNT).into();
+        let file = match (&self.input, &feed, puller) {
+            (Some(file), ..) => file,
+            (None, Some(feed), _) if !takes_runs => return Ok(feed.clone().sample(count).await?),
+            (None, _, Some(puller)) => return Ok(puller.sample(count).await?),
+            _ => return Ok(Vec::new()),
         };
-        let Some(file) = &self.input else {
-            let sample = feed.sample(self.count.unwrap_or(USUAL_COUNT).into()).await;
-            return sample.map_err(|problem| Failed::Running(problem.to_string()));
-        };
+        let group = feed.as_ref().map_or(config.app.as_str(), |feed| feed.group());
+        let format = job
+            .kafka_source(&config.app)
+            .map(|it| it.format)
+            .or(job.pull.as_ref().map(|it| it.format));
         let origin = Arc::new(Origin { topic: "input".into(), partition: 0 });
-        let timestamp = jiff::Timestamp::now().as_millisecond();
+        let timestamp = wall();
         let record = |(value, offset): (String, _)| {
             let parts = Parts { offset, timestamp, key: None, value: Some(value.as_bytes()) };
             ChunkBuilder::single(origin.clone(), parts, std::iter::empty())
@@ -141,27 +121,24 @@ impl Trial {
         let values =
             read_values(file)?.into_iter().take(self.count.map_or(usize::MAX, usize::from));
         Ok(vec![(
-            Stream::new(feed.group(), &origin, 0, source.format),
-            values.zip(0..).map(record).collect(),
+            Stream::new(group, &origin, 0, format.unwrap_or_default()),
+            values
+                .map(|it| if takes_runs { as_run(it) } else { it })
+                .zip(0..)
+                .map(record)
+                .collect(),
         )])
     }
 
     pub async fn run(&self, config: Config, json: bool) -> Result<(), Failed> {
-        let found = config.jobs.iter().find(|job| job.id() == self.job);
-        let Some((job, handler)) = found.and_then(|job| Some((job, job.handler.as_ref()?))) else {
-            let names: Vec<_> = config.jobs.iter().map(Job::id).collect();
-            return Err(Failed::Usage(format!(
-                "there is no enabled job `{}`; there is {}",
-                self.job,
-                names.join(", ")
-            )));
-        };
-        let (cluster, answers) = (Cluster::new(&config.app, config.kafka.clone()), Arc::default());
+        let job = find_job(&config, &self.job)?;
+        let handler = job.handler.as_ref().expect("the binary's jobs have handlers");
+        let (fleet, answers) = (config.fleet(), Arc::default());
         let output = job.output.as_ref().map(|_| Output::Kept(Arc::clone(&answers)));
         let destination = handler.destination(&Setup {
             job: job.id(),
             policy: &job.policy,
-            cluster: &cluster,
+            cluster: &fleet.topic.cluster,
             output,
         });
         let size = match (destination.limits().calls, job.policy.batch) {
@@ -169,7 +146,7 @@ impl Trial {
             _ => 1,
         };
         let (mut total, mut failed) = (0, 0);
-        for (mut stream, records) in self.records(job, &config, &cluster).await? {
+        for (mut stream, records) in self.records(job, &config, &fleet).await? {
             // As a stream of its own, it moves no progress and uses up no idempotency key.
             stream.incarnation = fastrand::u128(..);
             let is_well_formed =

@@ -5,7 +5,7 @@ mod closure;
 mod file;
 mod http;
 #[cfg(feature = "postgres")]
-mod postgres;
+pub(crate) mod postgres;
 mod program;
 mod sequential;
 mod service;
@@ -21,6 +21,7 @@ pub use file::{Compression, FileOutput};
 pub use http::{HttpOutput, HttpVersion};
 #[cfg(feature = "postgres")]
 pub use postgres::{EpochUnit, PostgresOutput};
+pub(crate) use program::{Exit, Launcher};
 pub use program::{PipeSettings, Program};
 pub(crate) use service::Output;
 use service::Service;
@@ -66,6 +67,8 @@ pub struct Handler {
     pub(crate) topic: Option<String>,
     /// Whether giving up on one record would leave a wrong result behind.
     pub(crate) needs_every_record: bool,
+    /// Whether its destination keeps offsets, and so takes no record again.
+    pub(crate) is_exactly_once: bool,
 }
 
 impl Handler {
@@ -107,7 +110,7 @@ impl Handler {
 
     /// Archives to files, each record exactly once.
     pub fn file(output: FileOutput) -> Self {
-        Self::custom(output)
+        Self { is_exactly_once: true, ..Self::custom(output) }
     }
 
     /// Like [`Self::new`], for a closure whose answer, if it has one, goes to the job's
@@ -155,6 +158,7 @@ impl Handler {
     pub fn postgres(output: PostgresOutput) -> Self {
         Self {
             needs_every_record: !output.upsert_key.is_empty(),
+            is_exactly_once: true,
             ..Self::remote(move |setup| Arc::new(postgres::Postgres::new(&output, setup)))
         }
     }
@@ -168,7 +172,13 @@ impl Handler {
     fn built_by(
         build: impl Fn(&Setup<'_>) -> Arc<dyn Destination> + Send + Sync + 'static,
     ) -> Self {
-        Self { build: Arc::new(build), answers: false, topic: None, needs_every_record: false }
+        Self {
+            build: Arc::new(build),
+            answers: false,
+            topic: None,
+            needs_every_record: false,
+            is_exactly_once: false,
+        }
     }
 
     /// For one that holds copies of its records while another process takes them.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use rdkafka::metadata::Metadata;
@@ -24,7 +25,7 @@ pub(crate) struct Topic {
     pub may_write: bool,
 }
 
-type Client = Arc<ThreadedProducer<Context>>;
+pub(super) type Client = Arc<ThreadedProducer<Context>>;
 
 pub(crate) struct Cluster {
     app: String,
@@ -36,6 +37,8 @@ pub(crate) struct Cluster {
 
 impl Cluster {
     pub fn new(app: &str, settings: KafkaSettings) -> Arc<Self> {
+        // Started by librdkafka, OpenSSL would clean up at exit, under threads that still use it.
+        openssl_sys::init();
         let shared = Shared::new(settings);
         Arc::new(Self {
             app: app.to_owned(),
@@ -49,11 +52,20 @@ impl Cluster {
         &self.app
     }
 
+    pub fn state_topic(&self) -> String {
+        format!("{}.state", self.app)
+    }
+
+    /// How long a copy may be silent before its work moves.
+    pub fn session_timeout(&self) -> Duration {
+        self.shared.settings.session_timeout()
+    }
+
     pub fn uses_classic_groups(&self) -> bool {
         self.shared.settings.uses_classic_protocol()
     }
 
-    fn client(&self, role: Role) -> Result<Client, Problem> {
+    pub(super) fn client(&self, role: Role) -> Result<Client, Problem> {
         let mut slot = if role == Role::Admin { self.admin.lock() } else { self.producer.lock() };
         if let Some(client) = slot.as_ref().filter(|client| client.client().fatal_error().is_none())
         {
@@ -84,7 +96,7 @@ impl Cluster {
         self.client(Role::Admin).map(drop)
     }
 
-    fn unreachable(&self, code: Code) -> Problem {
+    pub(super) fn unreachable(&self, code: Code) -> Problem {
         Problem::passing(self.shared.unreachable(code))
     }
 
@@ -98,6 +110,20 @@ impl Cluster {
         Ok(self.metadata(None)?.topics().iter().map(|topic| topic.name().to_owned()).collect())
     }
 
+    /// Left alone, librdkafka would wait for the controller, and the embedded broker has none.
+    fn any_broker(&self, topic: &str) -> Result<i32, Problem> {
+        let metadata = self.metadata(Some(topic))?;
+        let broker = fastrand::choice(metadata.brokers()).map(|it| it.id());
+        broker.ok_or_else(|| self.unreachable(Code::AllBrokersDown))
+    }
+
+    /// None, if this user may not see them. It blocks.
+    pub(super) fn topic_settings(&self, topic: &str) -> Result<BTreeMap<String, String>, Problem> {
+        let (broker, client) = (self.any_broker(topic)?, self.client(Role::Admin)?);
+        native::topic_settings(client.client(), broker, topic)
+            .map_err(|code| self.unreachable(code))
+    }
+
     /// It blocks.
     pub fn describe(
         &self,
@@ -107,11 +133,7 @@ impl Cluster {
         names.sort();
         names.dedup();
         let Some(first) = names.first() else { return Ok(BTreeMap::new()) };
-        // Left alone, librdkafka would wait for the controller, and the embedded broker has none.
-        let brokers: Vec<i32> =
-            self.metadata(Some(first))?.brokers().iter().map(|it| it.id()).collect();
-        let broker =
-            fastrand::choice(brokers).ok_or_else(|| self.unreachable(Code::AllBrokersDown))?;
+        let broker = self.any_broker(first)?;
         let topics = native::describe_topics(self.client(Role::Admin)?.client(), broker, &names);
         topics.map_err(|code| self.unreachable(code))
     }
@@ -120,11 +142,17 @@ impl Cluster {
     pub(super) fn create_topic(
         &self,
         name: &str,
+        shape: (Option<i32>, Option<i32>),
         settings: &[(&str, &str)],
         validate_only: bool,
     ) -> Result<Result<(), Code>, Problem> {
-        let created =
-            native::create_topic(self.client(Role::Admin)?.client(), name, settings, validate_only);
+        let created = native::create_topic(
+            self.client(Role::Admin)?.client(),
+            name,
+            shape,
+            settings,
+            validate_only,
+        );
         created.map_err(|code| self.unreachable(code))
     }
 

@@ -28,7 +28,7 @@ pub(crate) enum Edge {
     Start,
     /// Where the first open transaction starts, if there is one.
     End,
-    /// The first record at or after this many milliseconds since the Unix epoch.
+    /// The first record at or after this many milliseconds since the Unix epoch, or else the end.
     Time(i64),
 }
 
@@ -227,7 +227,12 @@ impl Consumer {
 
     /// Commits from outside the group, which Kafka allows only while it has no members. It blocks.
     pub fn seed(&self, commits: Vec<(Origin, Offset, String)>) -> Result<(), Problem> {
-        self.checked(self.client.commit(&Self::commit_list(commits), CommitMode::Sync))
+        match self.client.commit(&Self::commit_list(commits), CommitMode::Sync).map_err(code_of) {
+            Err(Code::UnknownMemberId) => {
+                Err(Problem::passing(format!("the group `{}` has running members", self.group)))
+            }
+            ended => ended.map_err(|code| self.problem(code)),
+        }
     }
 
     /// The group's commits for those of `origins` that have one. It blocks.
@@ -264,7 +269,7 @@ impl Consumer {
             .collect())
     }
 
-    /// Leaves out partitions that have no record at or after a time. It blocks.
+    /// It blocks.
     pub fn offsets(
         &self,
         origins: &[Origin],
@@ -273,6 +278,11 @@ impl Consumer {
         if origins.is_empty() {
             return Ok(BTreeMap::new());
         }
+        // The ends come first, so that nothing written in between is skipped.
+        let mut found = match edge {
+            Edge::Time(_) => self.offsets(origins, Edge::End)?,
+            _ => BTreeMap::new(),
+        };
         let time = match edge {
             Edge::Start => Position::Beginning,
             Edge::End => Position::End,
@@ -280,10 +290,12 @@ impl Consumer {
         };
         let list = self
             .checked(self.client.offsets_for_times(all_at(origins, time), self.leader_timeout))?;
-        let found: BTreeMap<_, _> =
-            self.offsets_in(&list)?.into_iter().filter_map(|(at, it)| Some((at, it?))).collect();
-        let is_whole = matches!(edge, Edge::Time(_)) || found.len() == origins.len();
-        if is_whole { Ok(found) } else { Err(self.problem(Code::LeaderNotAvailable)) }
+        found.extend(self.offsets_in(&list)?.into_iter().filter_map(|(at, it)| Some((at, it?))));
+        if found.len() == origins.len() {
+            Ok(found)
+        } else {
+            Err(self.problem(Code::LeaderNotAvailable))
+        }
     }
 
     fn offsets_in(

@@ -187,8 +187,9 @@ impl ProducerContext for Context {
     type DeliveryOpaque = Box<Ticket>;
 
     fn delivery(&self, result: &DeliveryResult<'_>, ticket: Box<Ticket>) {
-        if let Err((error, _)) = result {
-            ticket.fail(code_of(error.clone()));
+        match result {
+            Ok(message) => ticket.succeed(message),
+            Err((error, _)) => ticket.fail(code_of(error.clone())),
         }
     }
 }

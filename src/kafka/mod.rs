@@ -6,9 +6,12 @@ mod context;
 mod dead_letters;
 mod generation;
 mod native;
+mod own_topic;
+mod post;
 mod properties;
 mod receipt;
 mod settings;
+mod tail;
 mod token;
 mod writer;
 
@@ -19,8 +22,11 @@ pub(crate) use consumer::{Commit, Consumer, Edge};
 pub(crate) use context::GroupEvent;
 pub(crate) use dead_letters::DeadLetterTopic;
 pub(crate) use native::{Message, Messages};
+pub(crate) use own_topic::OwnTopic;
+pub(crate) use post::{Letter, Place, Transactions};
 pub(crate) use rdkafka::error::RDKafkaErrorCode as Code;
 pub use settings::KafkaSettings;
+pub(crate) use tail::Tail;
 pub(crate) use writer::TopicWriter;
 
 use crate::model::Problem;

@@ -3,15 +3,18 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use rdkafka::Message;
 use tokio::sync::oneshot;
 
-use super::Code;
+use super::{Code, Place};
 
 /// Resolves to the records that failed, by rising index, once all are reported.
 pub(super) type Deliveries = oneshot::Receiver<Vec<(usize, Code)>>;
 
 pub(super) struct Receipt {
     failures: Mutex<Vec<(usize, Code)>>,
+    /// Where each record was stored, if that is wanted.
+    places: Option<Arc<Mutex<Vec<Place>>>>,
     sender: Option<oneshot::Sender<Vec<(usize, Code)>>>,
 }
 
@@ -22,9 +25,9 @@ pub(super) struct Ticket {
 }
 
 impl Receipt {
-    pub fn new() -> (Arc<Self>, Deliveries) {
+    pub fn new(places: Option<Arc<Mutex<Vec<Place>>>>) -> (Arc<Self>, Deliveries) {
         let (sender, deliveries) = oneshot::channel();
-        (Arc::new(Self { failures: Mutex::default(), sender: Some(sender) }), deliveries)
+        (Arc::new(Self { failures: Mutex::default(), places, sender: Some(sender) }), deliveries)
     }
 
     pub fn ticket(self: &Arc<Self>, index: usize) -> Box<Ticket> {
@@ -37,6 +40,13 @@ impl Receipt {
 }
 
 impl Ticket {
+    pub fn succeed(&self, message: &impl Message) {
+        if let Some(places) = &self.receipt.places {
+            places.lock()[self.index] =
+                Place { partition: message.partition(), offset: message.offset() };
+        }
+    }
+
     pub fn fail(&self, code: Code) {
         self.receipt.fail(self.index, code);
     }

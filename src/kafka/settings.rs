@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use rdkafka::ClientConfig;
 use rdkafka::config::RDKafkaLogLevel;
@@ -11,6 +12,8 @@ use rdkafka::error::KafkaError;
 use super::properties::{CLASSIC_ONLY, FIXED, Role, canonical, defaults, is_secret};
 use crate::config::{Secrets, Setting, Value};
 use crate::model::Problem;
+
+const SESSION_TIMEOUT: &str = "session.timeout.ms";
 
 /// How to reach Kafka. Its `Debug` form shows no property's value.
 #[derive(Clone)]
@@ -101,6 +104,12 @@ impl KafkaSettings {
 
     pub(super) fn uses_classic_protocol(&self) -> bool {
         self.properties.get("group.protocol").is_none_or(|it| it.eq_ignore_ascii_case("classic"))
+    }
+
+    pub(super) fn session_timeout(&self) -> Duration {
+        let usual = || defaults(Role::Consumer).find(|it| it.0 == SESSION_TIMEOUT).map(|it| it.1);
+        let millis = self.properties.get(SESSION_TIMEOUT).map(String::as_str).or_else(usual);
+        Duration::from_millis(millis.and_then(|it| it.parse().ok()).unwrap_or(0).max(1000))
     }
 
     /// `own` are defaults for this one client.

@@ -24,6 +24,10 @@ impl Checkpoint {
     pub fn at(offset: Offset) -> Self {
         Self { offset, ..Self::default() }
     }
+
+    pub fn has_finished(&self, offset: Offset) -> bool {
+        offset < self.offset || self.finished.iter().any(|range| range.contains(&offset))
+    }
 }
 
 /// Tracks the records that have left the back of the queue. Those behind them are unfinished by
@@ -193,6 +197,15 @@ impl Ledger {
         let (first, last) = (self.open.first_key_value(), self.open.last_key_value());
         let reach = first.zip(last).map_or(0, |((start, _), (_, end))| end - start);
         self.is_crowded = metadata::is_crowded(ranges, self.open_len, reach - self.open_len);
+    }
+
+    /// Forgets what was started and not finished, and returns the first offset of that.
+    pub fn rewind(&mut self, frontier: Offset) -> Offset {
+        let unsealed = self.unsealed.take();
+        let checkpoint = self.checkpoint(frontier);
+        let offset = checkpoint.offset;
+        *self = Self { unsealed, durable_to: self.durable_to, ..Self::restore(checkpoint) };
+        offset
     }
 
     pub fn checkpoint(&mut self, frontier: Offset) -> Checkpoint {

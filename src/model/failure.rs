@@ -47,13 +47,15 @@ pub struct Failure {
     pub(crate) is_timeout: bool,
     /// Whether a batch is halved even if this spends no attempt.
     pub(crate) splits: bool,
+    /// Whether a rule or an operator has given the record up, which costs no dead-letter token.
+    pub(crate) is_decreed: bool,
 }
 
 impl Failure {
     pub(crate) fn new(kind: FailureKind, message: impl fmt::Display) -> Self {
         let message = message.to_string();
         let message = message[..message.floor_char_boundary(MAX_MESSAGE_BYTES)].into();
-        Self { kind, message, wait_millis: 0, is_timeout: false, splits: false }
+        Self { kind, message, wait_millis: 0, is_timeout: false, splits: false, is_decreed: false }
     }
 
     /// See [`FailureKind::Retry`].
@@ -69,6 +71,10 @@ impl Failure {
     /// See [`FailureKind::Unavailable`].
     pub fn unavailable(message: impl fmt::Display) -> Self {
         Self::new(FailureKind::Unavailable, message)
+    }
+
+    pub(crate) fn decreed(message: impl fmt::Display) -> Self {
+        Self { is_decreed: true, ..Self::reject(message) }
     }
 
     pub(crate) fn timed_out(timeout: Duration, kind: FailureKind, hint: &str) -> Self {
@@ -159,6 +165,10 @@ impl Problem {
     /// One that only a restart can mend. The job ends.
     pub fn fatal(message: impl Into<String>) -> Self {
         Self { message: message.into(), severity: Severity::Fatal }
+    }
+
+    pub(crate) fn about(self, subject: impl fmt::Display) -> Self {
+        Self { message: format!("{subject}: {}", self.message), ..self }
     }
 
     pub(crate) fn at_least_lasting(self) -> Self {

@@ -1,21 +1,28 @@
-//! A job's rules: order, batches, retries, and what may start now.
+//! A job's rules: order, batches, retries, times, and what may start now.
 
 mod admission;
 mod pushback;
 mod queueing;
+mod rate;
 mod retry;
 mod suspects;
 mod suspicion;
 mod throttle;
+mod timetable;
 
 use std::time::Duration;
 
 pub(crate) use admission::{Admission, DeadLetterTokens, Verdict};
+pub use rate::Rate;
+pub(crate) use rate::{Allowance, KeyRates, Pace};
 pub use retry::Retry;
+pub(crate) use retry::reopen_delay;
 pub(crate) use suspects::Suspects;
 pub(crate) use suspicion::Suspicion;
 pub(crate) use throttle::Throttle;
+pub(crate) use timetable::Timetable;
 
+use crate::calendar::Windows;
 use crate::config::{Bytes, Setting, Table, Value};
 
 /// Which records wait for each other.
@@ -79,6 +86,16 @@ pub struct Policy {
     pub retry: Retry,
     /// The most dead letters in a row, if not the usual 100, or 0 for upserts.
     pub dead_letter_limit: Option<u32>,
+    /// When calls may start.
+    pub windows: Windows,
+    /// The most for all copies together.
+    pub rate: Option<Rate>,
+    /// The most for each key. It cannot go with [`Order::None`].
+    pub key_rate: Option<Rate>,
+    /// A record waits until this long after its time.
+    pub delay: Option<Duration>,
+    /// Older records go to dead letters unhandled.
+    pub max_age: Option<Duration>,
 }
 
 impl Default for Policy {
@@ -90,6 +107,11 @@ impl Default for Policy {
             timeout: Duration::from_secs(20),
             retry: Retry::default(),
             dead_letter_limit: None,
+            windows: Windows::default(),
+            rate: None,
+            key_rate: None,
+            delay: None,
+            max_age: None,
         }
     }
 }
@@ -103,6 +125,11 @@ impl Policy {
         job.update("batch", &mut policy.batch);
         policy.timeout = job.value("timeout").and_then(|v| v.period()).unwrap_or(policy.timeout);
         job.update("retry", &mut policy.retry);
+        policy.windows = Windows::read(job);
+        job.update("rate", &mut policy.rate);
+        job.update("key_rate", &mut policy.key_rate);
+        job.update("delay", &mut policy.delay);
+        policy.max_age = job.value("max_age").and_then(|value| value.period());
         policy
     }
 }

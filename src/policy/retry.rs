@@ -50,6 +50,11 @@ impl Retry {
     }
 }
 
+/// The wait before trying again what no job's settings govern, after that many failures in a row.
+pub(crate) fn reopen_delay(failures: u32) -> Duration {
+    Retry::default().for_outages().delay(failures, &mut fastrand::Rng::new())
+}
+
 impl Setting for Retry {
     fn read(value: &Value<'_>) -> Option<Self> {
         let (mut table, mut retry) = (value.table()?, Self::default());

@@ -56,7 +56,7 @@ impl Amount {
         Self { records: self.records * factor, bytes: self.bytes * factor }
     }
 
-    pub(super) fn divided(self, parts: usize) -> Self {
+    pub fn divided(self, parts: usize) -> Self {
         Self { records: self.records / parts, bytes: self.bytes / parts }
     }
 

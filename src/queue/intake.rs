@@ -3,13 +3,17 @@
 use std::collections::VecDeque;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
+use std::time::Instant;
 
 use futures_util::FutureExt;
+use serde::{Deserialize, Serialize};
+use tokio::sync::Notify;
 
 use super::job::JobQueue;
 use super::stream::StreamQueue;
 use super::work::{JobInfo, Target};
 use super::{Amount, JobStatus, Journal, Key, Phase, Queue};
+use crate::calendar::wall;
 use crate::ledger::Checkpoint;
 use crate::model::{
     Ack, Acks, Calls, DeadLetterSink, Destination, Failure, Limits, Problem, Stream,
@@ -22,6 +26,8 @@ use crate::record::{Offset, Record};
 pub(crate) enum Signal {
     /// An offer that was refused may now end otherwise.
     Room,
+    /// [`Intake::is_held`] may have changed.
+    Hold,
     /// The claim's sink has lost what was not durable. The claim starts nothing more.
     Lost(Key, Problem),
 }
@@ -30,10 +36,30 @@ pub(crate) enum Signal {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Refusal {
     Stopped,
+    /// They are not due for a while, and are better fetched again at this time.
+    Early(Instant),
     Full {
         /// Whether another of the job's streams could use records meanwhile.
         others_starve: bool,
     },
+}
+
+/// A record that an operator has given up on.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Skip {
+    pub topic: String,
+    pub partition: i32,
+    pub offset: Offset,
+    /// The topic's id in hexadecimal, for a record of Kafka.
+    pub topic_id: Option<String>,
+}
+
+impl Skip {
+    pub(super) fn is_of(&self, stream: &Stream) -> bool {
+        let is_same = |id: &String| u128::from_str_radix(id, 16) == Ok(stream.incarnation);
+        (&self.topic, self.partition) == (&stream.topic, stream.partition)
+            && self.topic_id.as_ref().is_none_or(is_same)
+    }
 }
 
 /// A job's place in the queue, until [`Self::close`].
@@ -58,9 +84,10 @@ impl Intake {
             timed_out: limits.unwrap_or(Limits::new(Calls::Run)).timed_out(policy.timeout),
             dead_letters,
             journal: Journal::new(id),
+            rate_wanted: Notify::new(),
         });
         queue.change(|state, now| {
-            let job = JobQueue::new(info.clone(), policy, limits, now, fastrand::u64(..));
+            let job = JobQueue::new(info.clone(), policy, limits, (now, wall()), fastrand::u64(..));
             state.jobs.insert(info.key, job);
         });
         Self { queue: queue.clone(), info, destination }
@@ -68,6 +95,38 @@ impl Intake {
 
     fn with_job<T>(&self, act: impl FnOnce(&mut JobQueue) -> T) -> Option<T> {
         self.queue.state.lock().jobs.get_mut(&self.info.key).map(act)
+    }
+
+    fn change_job(&self, change: impl FnOnce(&mut JobQueue, Instant)) {
+        self.queue
+            .change(|state, now| state.jobs.get_mut(&self.info.key).map(|job| change(job, now)));
+    }
+
+    /// Whether a pause or a closed window keeps the job from starting anything.
+    pub fn is_held(&self) -> bool {
+        self.with_job(|job| job.is_held()).unwrap_or(false)
+    }
+
+    /// Replaces what operators have asked of the job.
+    pub fn set_orders(&self, pause: Option<&'static str>, skips: Vec<Skip>) {
+        self.change_job(|job, _| {
+            job.set_skips(skips);
+            job.set_pause(pause);
+        });
+    }
+
+    /// Resolves to the units of its rate that the job needs next. It then waits for [`Self::grant`].
+    pub async fn rate_wanted(&self) -> u64 {
+        loop {
+            if let Some(units) = self.with_job(|job| job.wanted_rate.take()).flatten() {
+                return units;
+            }
+            self.info.rate_wanted.notified().await;
+        }
+    }
+
+    pub fn grant(&self, units: u64) {
+        self.change_job(|job, now| job.grant(units, now));
     }
 
     /// `listener` must neither block nor call the queue.
@@ -103,6 +162,10 @@ impl Intake {
         self.queue.state.lock().share_size()
     }
 
+    pub fn streams(&self) -> usize {
+        self.with_job(|job| job.stream_count()).unwrap_or(0)
+    }
+
     pub fn is_stopped(&self) -> bool {
         self.queue.is_intake_stopped()
     }
@@ -123,6 +186,7 @@ impl Intake {
         &self,
         stream: &Stream,
         mut checkpoint: Checkpoint,
+        can_fetch_again: bool,
     ) -> Result<Claim, Problem> {
         let (job, claim) = (self.info.key, self.queue.next_key());
         let mut sink = None;
@@ -136,8 +200,13 @@ impl Intake {
             sink = Some(opened.sink);
         }
         let start = checkpoint.offset;
-        let target =
-            Arc::new(Target { claim, job: self.info.clone(), sink, format: stream.format });
+        let target = Arc::new(Target {
+            claim,
+            job: self.info.clone(),
+            sink,
+            stream: stream.clone(),
+            can_fetch_again,
+        });
         self.with_job(|job| job.add_stream(target.clone(), checkpoint));
         Ok(Claim { handle: Handle { queue: self.queue.clone(), target }, start })
     }
@@ -215,8 +284,10 @@ impl Claim {
                 job.stream(target.claim).is_some_and(|stream| stream.phase == Phase::Open);
             if queue.is_intake_stopped() {
                 return Err(Refusal::Stopped);
-            } else if is_open {
-                job.offer(target.claim, records, Some(&share), now);
+            } else if is_open
+                && let Some(until) = job.offer(target.claim, records, Some(&share), now)
+            {
+                return Err(Refusal::Early(until));
             }
             if records.is_empty() {
                 return Ok(());
@@ -226,7 +297,7 @@ impl Claim {
         })
     }
 
-    /// Puts back records that were accepted under an earlier claim, whatever the gate says now.
+    /// Adds records that must run whatever the gate and the budget say now.
     pub fn restore(&self, mut records: VecDeque<Record>) {
         let Handle { queue, target } = &self.handle;
         queue.change(|state, now| {
@@ -248,6 +319,28 @@ impl Claim {
             job.want_room(size);
         }
         hungry && !queue.is_intake_stopped()
+    }
+
+    /// Forgets all that is queued, unless calls are under way. If there was anything, returns the
+    /// offset from which to offer again.
+    pub fn rewind(&self) -> Option<Offset> {
+        let Handle { queue, target } = &self.handle;
+        queue.change(|state, now| state.jobs.get_mut(&target.job.key)?.rewind(target.claim, now))
+    }
+
+    pub async fn holds_at_most(&self, records: usize) {
+        let Some(settled) = self.handle.with_stream(|it| it.settled.clone()) else { return };
+        loop {
+            let change = settled.notified();
+            let holds_more = |stream: &mut StreamQueue| {
+                stream.tells_at = Some(records);
+                stream.held.records > records
+            };
+            if self.handle.with_stream(holds_more) != Some(true) {
+                return;
+            }
+            change.await;
+        }
     }
 
     /// Says that no record below `position` remains to be offered.

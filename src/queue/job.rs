@@ -11,13 +11,17 @@ use super::lanes::{CallId, Filling};
 use super::sizing::Sizing;
 use super::stream::{Phase, StreamQueue};
 use super::work::{JobInfo, Key, Target, Work};
-use super::{JobStatus, Signal};
+use super::{JobStatus, Signal, Skip};
+use crate::calendar::Millis;
 use crate::ledger::Checkpoint;
 use crate::model::{Calls, Failure, Limits, Problem};
-use crate::policy::{Admission, DeadLetterTokens, Order, Policy, Suspicion, Verdict};
+use crate::policy::{
+    Admission, Allowance, DeadLetterTokens, KeyRates, Order, Policy, Suspicion, Timetable, Verdict,
+};
 use crate::record::{Offset, Record};
 
 mod endings;
+mod timing;
 
 const HOLD_PATIENCE: Duration = Duration::from_secs(30);
 
@@ -46,6 +50,12 @@ pub(super) struct JobQueue {
     delivering: usize,
     pub listener: Listener,
     pub backlog: Option<u64>,
+    /// The grant to ask for, until whoever asks has taken it.
+    pub wanted_rate: Option<u64>,
+    timetable: Timetable,
+    skips: Vec<Skip>,
+    allowance: Option<Allowance>,
+    key_rates: Option<KeyRates>,
     policy: Policy,
     limits: Limits,
     served_by: Taker,
@@ -58,6 +68,8 @@ pub(super) struct JobQueue {
     runnable: VecDeque<Key>,
     /// Heads of lanes, waiting out a backoff.
     delayed: BTreeMap<(Instant, Key, Offset), Record>,
+    /// Heads of lanes, waiting for their `delay` or their key's rate.
+    waiting: BTreeMap<(Instant, Key, Offset), Record>,
     dying: VecDeque<(Key, Record, Failure)>,
     /// When batches stop lingering, in order. An entry is stale if its stream disagrees.
     lingering: VecDeque<(Instant, Key)>,
@@ -82,7 +94,7 @@ impl JobQueue {
         info: Arc<JobInfo>,
         policy: Policy,
         limits: Option<Limits>,
-        now: Instant,
+        (now, wall): (Instant, Millis),
         seed: u64,
     ) -> Self {
         let served_by = if limits.is_some() { Taker::Worker } else { Taker::Caller };
@@ -99,6 +111,11 @@ impl JobQueue {
             delivering: 0,
             listener: Box::new(drop),
             backlog: None,
+            wanted_rate: None,
+            skips: Vec::new(),
+            timetable: Timetable::new(&policy, now, wall),
+            allowance: policy.rate.map(|rate| Allowance::new(rate, now)),
+            key_rates: policy.key_rate.map(KeyRates::new),
             sizing: Sizing::new(limits.calls, policy.batch),
             admission: Admission::new(&policy.retry, limits.may_queue),
             suspicion: Suspicion::new(policy.retry.backoff),
@@ -110,6 +127,7 @@ impl JobQueue {
             streams: HashMap::default(),
             runnable: VecDeque::new(),
             delayed: BTreeMap::new(),
+            waiting: BTreeMap::new(),
             dying: VecDeque::new(),
             lingering: VecDeque::new(),
             leases: BTreeMap::new(),
@@ -126,18 +144,25 @@ impl JobQueue {
 
     pub fn add_stream(&mut self, target: Arc<Target>, checkpoint: Checkpoint) {
         let order = if self.limits.sequential { Order::Partition } else { self.policy.order };
-        self.streams.insert(target.claim, StreamQueue::new(target, order, checkpoint));
+        let claim = target.claim;
+        self.streams.insert(claim, StreamQueue::new(target, order, checkpoint));
+        self.skip(claim);
     }
 
     /// Returns the stream so that it can be dropped outside the lock.
     pub fn remove_stream(&mut self, claim: Key) -> Option<StreamQueue> {
         let stream = self.streams.remove(&claim)?;
         stream.settled.notify_waiters();
+        self.forget(claim, stream.held);
+        Some(stream)
+    }
+
+    fn forget(&mut self, claim: Key, held: Amount) {
         self.runnable.retain(|listed| *listed != claim);
+        self.waiting.retain(|(_, waiting, _), _| *waiting != claim);
         self.delayed.retain(|(_, delayed, _), _| *delayed != claim);
         self.dying.retain(|(dying, ..)| *dying != claim);
-        self.free(stream.held, true);
-        Some(stream)
+        self.free(held, true);
     }
 
     pub fn stream(&mut self, claim: Key) -> Option<&mut StreamQueue> {
@@ -148,16 +173,21 @@ impl JobQueue {
         self.streams.len()
     }
 
-    /// Moves in as many records as fit, or all of them if there is no `share` to keep to.
+    /// Moves in as many records as fit, or all of them if there is no `share` to keep to. If the
+    /// rest are better fetched again later, it returns when.
     pub fn offer(
         &mut self,
         claim: Key,
         records: &mut VecDeque<Record>,
         share: Option<&Share>,
         now: Instant,
-    ) {
-        let Some(stream) = self.streams.get_mut(&claim) else { return };
+    ) -> Option<Instant> {
+        let stream = self.streams.get_mut(&claim)?;
         let count = share.map_or(records.len(), |share| share.admit(stream.held, records.iter()));
+        let can_wait = records.iter().take(if stream.target.can_fetch_again { count } else { 0 });
+        let early = self.timetable.first_too_early(can_wait, &mut stream.early, now);
+        let count = early.map_or(count, |(index, _)| index);
+        self.timetable.note_arrival(records.iter_mut().take(count), stream.rewound, now);
         if let Some(share) = share {
             (self.pin_allowance, self.spare_records) =
                 (share.pin_allowance(), share.spare_records());
@@ -172,6 +202,7 @@ impl JobQueue {
             self.linger(claim, now);
         }
         self.review(claim);
+        early.map(|(_, until)| until)
     }
 
     fn linger(&mut self, claim: Key, now: Instant) {
@@ -210,7 +241,8 @@ impl JobQueue {
             stream.listed = true;
             self.runnable.push_back(claim);
         }
-        if stream.phase != Phase::Open && stream.is_settled() {
+        let is_low = stream.tells_at.take_if(|most| stream.held.records <= *most).is_some();
+        if is_low || (stream.phase != Phase::Open && stream.is_settled()) {
             stream.settled.notify_waiters();
         }
     }
@@ -220,9 +252,15 @@ impl JobQueue {
     }
 
     fn may_call(&self, taker: Taker, now: Instant) -> bool {
-        let standby = if self.sizing.is_quick { self.limits.standby_calls } else { 0 };
         taker == self.served_by
-            && !self.runnable.is_empty()
+            && self.may_call_unpaced(now)
+            && self.allowance.as_ref().is_none_or(|allowance| allowance.left(now) > 0)
+    }
+
+    fn may_call_unpaced(&self, now: Instant) -> bool {
+        let standby = if self.sizing.is_quick { self.limits.standby_calls } else { 0 };
+        !self.runnable.is_empty()
+            && self.timetable.is_open(now)
             && self.calls() < self.limits.max_calls + standby
             && self.admission.admits(self.calls(), now)
     }
@@ -239,12 +277,14 @@ impl JobQueue {
     pub fn take(&mut self, taker: Taker, now: Instant) -> Option<Work> {
         self.last_call += 1;
         let mut records = Vec::with_capacity(self.sizing.size.records.min(1024));
-        let (claim, dying_of) = match self.dying.pop_front_if(|_| taker == Taker::Worker) {
-            Some((claim, record, failure)) => {
+        let (claim, dying_of) = match self.start_call(taker, &mut records, now) {
+            Some(claim) => (claim, None),
+            None => {
+                let (claim, record, failure) =
+                    self.dying.pop_front_if(|_| taker == Taker::Worker)?;
                 records.push(record);
                 (claim, Some(failure))
             }
-            None => (self.start_call(taker, &mut records, now)?, None),
         };
         self.running += 1;
         let target = self.streams[&claim].target.clone();
@@ -262,9 +302,10 @@ impl JobQueue {
         Some(work)
     }
 
+    /// Dead letters go first.
     fn start_call(&mut self, taker: Taker, records: &mut Vec<Record>, now: Instant) -> Option<Key> {
         let is_probe = self.admission.verdict(now) != Verdict::Open;
-        let Amount { records: max_records, bytes: max_bytes } = self.sizing.size;
+        let Amount { records: max_records, bytes: max_bytes } = self.call_size(now);
         // One bad record in each batch must not keep a suspicion alive.
         let max_records =
             if self.suspicion.blames_destination(self.running, now) { 1 } else { max_records };
@@ -272,7 +313,7 @@ impl JobQueue {
             let has_fresh = |claim: &Key| self.streams[claim].may_start_fresh();
             self.runnable.rotate_left(self.runnable.iter().position(has_fresh).unwrap_or(0));
         }
-        while self.may_call(taker, now) {
+        while (taker == Taker::Caller || self.dying.is_empty()) && self.may_call(taker, now) {
             let claim = self.runnable.pop_front()?;
             let stream = self.streams.get_mut(&claim).expect("listed streams exist");
             stream.listed = false;
@@ -286,6 +327,7 @@ impl JobQueue {
                     max_bytes,
                     bytes: 0,
                     distinct_keys: self.limits.distinct_keys,
+                    stamps: self.timetable.plain_stamps(now),
                     pin_allowance: self.pin_allowance,
                     records,
                 },
@@ -294,7 +336,13 @@ impl JobQueue {
             if records.is_empty() {
                 continue;
             }
-            stream.in_flight += 1;
+            self.screen(claim, records, now);
+            if records.is_empty() {
+                self.review(claim);
+                continue;
+            }
+            self.allowance.iter_mut().for_each(|allowance| allowance.spend(records));
+            self.live(claim).in_flight += 1;
             self.probe_at = self.admission.call_started(self.calls() + 1, now, &mut self.random);
             self.linger(claim, now);
             self.review(claim);
@@ -310,21 +358,25 @@ impl JobQueue {
 
     /// When [`Self::tick`] next has something to do.
     pub fn deadline(&self) -> Option<Instant> {
-        let delayed = self.delayed.first_key_value().map(|((due, ..), _)| *due);
+        let [delayed, waiting] =
+            [&self.delayed, &self.waiting].map(|it| it.keys().next().map(|(due, ..)| *due));
         let lingering = self.lingering.front().map(|(until, _)| *until);
         let lease = self.leases.first_key_value().map(|(_, work)| work.deadline());
-        [delayed, lingering, lease, self.probe_at].into_iter().flatten().min()
+        [delayed, waiting, lingering, lease, self.probe_at, self.timetable.deadline()]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     /// Does what is due, and appends the leases that have timed out to `expired`.
-    pub fn tick(&mut self, now: Instant, expired: &mut Vec<Work>) {
+    pub fn tick(&mut self, now: Instant, wall: Millis, expired: &mut Vec<Work>) {
+        self.set_clock(now, wall);
         self.probe_at.take_if(|at| *at <= now);
-        while let Some(due) = self.delayed.first_entry().filter(|entry| entry.key().0 <= now) {
-            let ((_, claim, _), record) = due.remove_entry();
-            self.stream(claim)
-                .expect("delayed records go with their stream")
-                .lanes
-                .make_ready([record]);
+        let due = ..=(now, Key::MAX, Offset::MAX);
+        let heads =
+            [&mut self.delayed, &mut self.waiting].map(|it| it.extract_if(due, |_, _| true));
+        for ((_, claim, _), record) in Vec::from_iter(heads.into_iter().flatten()) {
+            self.live(claim).lanes.make_ready([record]);
             self.review(claim);
         }
         while let Some((until, claim)) = self.lingering.pop_front_if(|(until, _)| *until <= now) {
@@ -343,7 +395,7 @@ impl JobQueue {
     }
 
     pub fn status(&self, now: Instant) -> JobStatus {
-        let mut reasons = Vec::new();
+        let mut reasons: Vec<String> = self.time_reasons(now).collect();
         if let Verdict::Outage { cause, .. } | Verdict::Probe(cause) = self.admission.verdict(now) {
             reasons.push(format!("the destination is unavailable: {cause}"));
         } else if !self.delayed.is_empty() {

@@ -20,7 +20,7 @@ pub(crate) struct Journal {
 }
 
 impl Journal {
-    pub(super) fn new(job: &str) -> Self {
+    pub fn new(job: &str) -> Self {
         Self { job: job.to_owned(), problems: Mutex::default(), throttles: Mutex::default() }
     }
 
@@ -51,6 +51,10 @@ impl Journal {
     /// For a problem that is no longer this copy's, and may well go on.
     pub fn forget(&self, subject: &str) {
         self.problems.lock().remove(subject);
+    }
+
+    pub fn forget_all(&self) {
+        self.problems.lock().clear();
     }
 
     pub fn problems(&self) -> Vec<Problem> {

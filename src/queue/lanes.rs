@@ -5,10 +5,12 @@
 
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, VecDeque};
+use std::ops::RangeInclusive;
 
 use foldhash::HashMap;
 
 use super::parking::{Line, Parking};
+use crate::calendar::Millis;
 use crate::ledger::{Ledger, span_of};
 use crate::policy::Order;
 use crate::record::{Offset, Record};
@@ -43,6 +45,8 @@ pub(super) struct Filling<'a> {
     pub bytes: usize,
     /// Whether it may hold each key only once.
     pub distinct_keys: bool,
+    /// A record stamped otherwise goes alone, so that it is cheap to take out again.
+    pub stamps: RangeInclusive<Millis>,
     /// How many bytes of fetches the stream's parked records may keep alive.
     pub pin_allowance: usize,
     pub records: &'a mut Vec<Record>,
@@ -53,12 +57,15 @@ impl Filling<'_> {
     fn accepts(&self, record: &Record) -> bool {
         self.records.is_empty()
             || (self.records.len() < self.max_records.min(record.trail.batch_limit.into())
-                && self.bytes + record.size() <= self.max_bytes)
+                && self.bytes + record.size() <= self.max_bytes
+                && self.stamps.contains(&record.timestamp))
     }
 
     #[inline]
     fn add(&mut self, record: Record) {
-        self.max_records = self.max_records.min(record.trail.batch_limit.into());
+        let is_plain = self.stamps.contains(&record.timestamp);
+        self.max_records =
+            self.max_records.min(if is_plain { record.trail.batch_limit.into() } else { 1 });
         self.bytes += record.size();
         self.records.push(record);
     }
@@ -95,6 +102,10 @@ impl Lanes {
             Order::Partition => Some(0),
             Order::None => None,
         }
+    }
+
+    pub fn clear(&mut self) {
+        *self = Self::new(self.order);
     }
 
     pub fn append(&mut self, records: &mut VecDeque<Record>) {

@@ -25,7 +25,7 @@ use std::time::Instant;
 
 pub(crate) use budget::Amount;
 pub use budget::QueueSettings;
-pub(crate) use intake::{Claim, Intake, Refusal, Signal};
+pub(crate) use intake::{Claim, Intake, Refusal, Signal, Skip};
 use job::{JobQueue, Taker};
 pub(crate) use journal::Journal;
 pub use lease::Lease;
@@ -37,6 +37,8 @@ pub use status::JobStatus;
 pub(crate) use stream::Phase;
 use tokio::sync::Notify;
 pub(crate) use work::{Ending, Key, Work};
+
+use crate::calendar::wall;
 
 /// Tokio's clock, which tests can pause.
 pub(crate) fn now() -> Instant {
@@ -94,6 +96,7 @@ impl Queue {
         let now = now();
         let mut state = self.state.lock();
         let result = change(&mut state, now);
+        state.jobs.values_mut().for_each(|job| job.ask_for_rate(now));
         let (workers, callers) =
             (state.has_work(Taker::Worker, now), state.has_work(Taker::Caller, now));
         let deadline = state.jobs.values().filter_map(JobQueue::deadline).min();
@@ -183,10 +186,10 @@ impl Queue {
         self.state.lock().take_peak_busy()
     }
 
-    /// Ends backoffs, lingers and leases on time. It sleeps while nothing is due.
+    /// Ends backoffs, lingers, leases and windows on time. It sleeps while nothing is due.
     pub async fn keep_time(self: Arc<Self>) {
         loop {
-            let (expired, alarm) = self.change(|state, now| (state.tick(now), state.alarm));
+            let (expired, alarm) = self.change(|state, now| (state.tick(now, wall()), state.alarm));
             for work in expired {
                 let ending = Ending::all(work.records.len(), Err(work.timed_out()));
                 self.settle_lease(work, ending, false);

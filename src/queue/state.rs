@@ -6,6 +6,7 @@ use std::time::Instant;
 use super::budget::{Amount, Share};
 use super::job::{JobQueue, Taker};
 use super::work::{Key, Work};
+use crate::calendar::Millis;
 
 pub(super) struct State {
     bounds: Amount,
@@ -84,9 +85,9 @@ impl State {
     }
 
     /// Does what is due, sets the alarm, and returns the leases that have timed out.
-    pub fn tick(&mut self, now: Instant) -> Vec<Work> {
+    pub fn tick(&mut self, now: Instant, wall: Millis) -> Vec<Work> {
         let mut expired = Vec::new();
-        self.jobs.values_mut().for_each(|job| job.tick(now, &mut expired));
+        self.jobs.values_mut().for_each(|job| job.tick(now, wall, &mut expired));
         self.alarm = self.jobs.values().filter_map(JobQueue::deadline).min();
         expired
     }

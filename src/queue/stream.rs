@@ -1,6 +1,6 @@
 //! One claim on a stream: its records, its ledger, and whether it may start more.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -9,6 +9,7 @@ use tokio::sync::Notify;
 use super::budget::Amount;
 use super::lanes::{Filling, Lanes};
 use super::work::Target;
+use crate::calendar::Millis;
 use crate::ledger::{Checkpoint, Ledger};
 use crate::model::Problem;
 use crate::policy::Order;
@@ -40,6 +41,15 @@ pub(super) struct StreamQueue {
     /// Until when fresh records wait for a batch to fill.
     pub lingers_until: Option<Instant>,
     pub settled: Arc<Notify>,
+    /// `settled` is also notified once it holds no more records than this.
+    pub tells_at: Option<usize>,
+    /// The stamps of records that it has taken long before their `delay` ends.
+    pub early: Vec<Millis>,
+    /// How far it had come when it was rewound, and when that was. Or a record with a wrong stamp
+    /// would start its `delay` again at each opening of a window.
+    pub rewound: Option<(Offset, Instant)>,
+    /// What operators have asked to skip.
+    pub skips: BTreeSet<Offset>,
     /// Every offset below this has been offered, or does not exist.
     position: Offset,
     /// The most records that it has held since it last shrank.
@@ -62,6 +72,10 @@ impl StreamQueue {
             listed: false,
             lingers_until: None,
             settled: Arc::default(),
+            tells_at: None,
+            early: Vec::new(),
+            rewound: None,
+            skips: BTreeSet::new(),
         }
     }
 
@@ -97,6 +111,24 @@ impl StreamQueue {
 
     pub fn handled_to(&self) -> Offset {
         self.ledger.lowest_open().unwrap_or(self.frontier())
+    }
+
+    /// Empties it, and returns the offset from which it must be offered again.
+    pub fn rewind(&mut self, now: Instant) -> Offset {
+        let (reached, start) = (self.position, self.ledger.rewind(self.frontier()));
+        self.rewound = self.rewound.filter(|(below, _)| start < *below).or(Some((reached, now)));
+        self.position = start;
+        self.lanes.clear();
+        self.early.clear();
+        (self.held, self.peak, self.listed) = (Amount::default(), 0, false);
+        self.position
+    }
+
+    pub fn has_skips(&mut self) -> bool {
+        while self.skips.first().is_some_and(|offset| *offset < self.handled_to()) {
+            self.skips.pop_first();
+        }
+        !self.skips.is_empty()
     }
 
     pub fn may_start_fresh(&self) -> bool {

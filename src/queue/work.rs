@@ -3,10 +3,12 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use tokio::sync::Notify;
+
 use super::Journal;
 use super::lanes::CallId;
-use crate::model::{DeadLetterSink, Failure, FailureKind, Outcome, Sink};
-use crate::record::{Format, Record};
+use crate::model::{DeadLetterSink, Failure, FailureKind, Outcome, Sink, Stream};
+use crate::record::Record;
 
 /// Longer than the producer's own limit, so that a write is not given up on and then lands.
 const DEAD_LETTER_TIMEOUT: Duration = Duration::from_secs(30);
@@ -22,6 +24,7 @@ pub(crate) struct JobInfo {
     pub timed_out: Failure,
     pub dead_letters: DeadLetterSink,
     pub journal: Journal,
+    pub(super) rate_wanted: Notify,
 }
 
 /// Where one claim's records go.
@@ -30,7 +33,9 @@ pub(crate) struct Target {
     pub job: Arc<JobInfo>,
     /// `None` for a job that the library's caller polls.
     pub sink: Option<Arc<dyn Sink>>,
-    pub format: Format,
+    pub stream: Stream,
+    /// Whether its source can drop records, and offer them again when they are wanted.
+    pub(super) can_fetch_again: bool,
 }
 
 /// Records that are out of the queue. They hold their lanes until they are settled.
@@ -65,7 +70,7 @@ impl Work {
     /// How many records, from the first on, are in their source's format. If none is, this is
     /// how the work ends.
     pub fn well_formed(&self) -> Result<usize, Ending> {
-        match self.target.format.first_bad(&self.records) {
+        match self.target.stream.format.first_bad(&self.records) {
             None => Ok(self.records.len()),
             Some((0, bad)) => Err(Ending::stopped(0, Some(bad.into()))),
             Some((index, _)) => Ok(index),

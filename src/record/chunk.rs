@@ -136,6 +136,12 @@ impl ChunkBuilder {
         }
     }
 
+    /// Copies records, as those of `origin`.
+    pub fn repack(origin: &Arc<Origin>, records: &[Record], out: &mut impl Extend<Record>) {
+        let len = |record: &Record| record.parts().len();
+        Self::pack(origin, Self::MAX_BYTES, records, len, |it, _| (it.parts(), it.headers()), out);
+    }
+
     pub fn single<'a>(
         origin: Arc<Origin>,
         parts: Parts<'_>,
@@ -191,15 +197,7 @@ mod tests {
 
     fn packed(records: &[Record]) -> Vec<Record> {
         let mut out = Vec::new();
-        let len = |record: &Record| record.parts().len();
-        ChunkBuilder::pack(
-            &Arc::default(),
-            usize::MAX,
-            records,
-            len,
-            |r, _| (r.parts(), r.headers()),
-            &mut out,
-        );
+        ChunkBuilder::repack(&Arc::default(), records, &mut out);
         out
     }
 

@@ -149,18 +149,22 @@ pub(crate) fn append_as_json(
     Ok(())
 }
 
+/// Appends nothing, and returns `false`, if the bytes are not UTF-8.
+#[inline]
+pub(crate) fn append_string(bytes: &[u8], out: &mut Vec<u8>) -> bool {
+    append_plain_string(bytes, out)
+        || simdutf8::basic::from_utf8(bytes)
+            .map(|text| json_escape_simd::escape_into(text, out))
+            .is_ok()
+}
+
 /// Completes a field whose name is still open: as text, as null, or as `…_base64`.
 #[inline]
 fn append_field(opening: &[u8], bytes: Option<&[u8]>, out: &mut Vec<u8>) {
     out.extend_from_slice(opening);
     let Some(bytes) = bytes else { return out.extend_from_slice(b"\":null") };
     out.extend_from_slice(b"\":");
-    if append_plain_string(bytes, out) {
-        return;
-    }
-    if let Ok(text) = simdutf8::basic::from_utf8(bytes) {
-        json_escape_simd::escape_into(text, out);
-    } else {
+    if !append_string(bytes, out) {
         out.truncate(out.len() - 2);
         let text = base64::engine::general_purpose::STANDARD.encode(bytes);
         write!(out, "_base64\":\"{text}\"").expect("a Vec takes any write");

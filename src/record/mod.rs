@@ -13,6 +13,8 @@ use std::sync::Arc;
 use chunk::{Chunk, Layout};
 pub(crate) use chunk::{ChunkBuilder, Parts};
 pub use encoding::Encoding;
+#[cfg(feature = "postgres")]
+pub(crate) use encoding::append_string;
 pub(crate) use encoding::{LineEncoder, append_as_json};
 pub use format::Format;
 pub use headers::Header;
@@ -53,7 +55,7 @@ pub struct Record {
     chunk: Arc<Chunk>,
     layout: Layout,
     pub(crate) offset: Offset,
-    timestamp: i64,
+    pub(crate) timestamp: i64,
     /// Names the key's lane. Two keys that collide merely take turns.
     pub(crate) key_hash: u64,
     pub(crate) trail: Trail,
@@ -72,11 +74,20 @@ pub(crate) struct Trail {
     pub outages: u8,
     /// Whether it has failed alone under this claim.
     pub has_failed: bool,
+    /// Under a `delay`, the seconds of its job's life by which it had arrived.
+    pub arrival: u32,
 }
 
 impl Default for Trail {
     fn default() -> Self {
-        Self { failures: 0, span: 1, batch_limit: u16::MAX, outages: 0, has_failed: false }
+        Self {
+            failures: 0,
+            span: 1,
+            batch_limit: u16::MAX,
+            outages: 0,
+            has_failed: false,
+            arrival: 0,
+        }
     }
 }
 

@@ -7,9 +7,9 @@ use std::time::Duration;
 use tokio::sync::{Notify, mpsc};
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::{Stop, reopen_delay};
 use crate::ledger::Checkpoint;
-use crate::model::{Problem, Stream};
+use crate::model::{Problem, Stop, Stream};
+use crate::policy::reopen_delay;
 use crate::queue::{Amount, Claim, Intake, Key, Mutex, Phase, Refusal, Signal};
 use crate::record::{ChunkBuilder, Format, Offset, Origin, Record};
 
@@ -29,7 +29,7 @@ pub enum OfferError {
     /// Intake is stopped, or the job is not running.
     #[error("intake is stopped; {} records were not taken", .0.len())]
     Stopped(Vec<Record>),
-    /// No job has that id, or its records come from Kafka.
+    /// No job has that id, or its records come from elsewhere.
     #[error("no job with that id takes offered records")]
     NoSuchJob(Vec<Record>),
 }
@@ -94,15 +94,7 @@ impl Offered {
         let deadline = Instant::now() + timeout.min(Duration::from_secs(u32::MAX.into()));
         let mut step = VecDeque::new();
         for (index, originals) in records.chunks(STEP).enumerate() {
-            let len = |record: &Record| record.parts().len();
-            ChunkBuilder::pack(
-                &self.origin,
-                ChunkBuilder::MAX_BYTES,
-                originals,
-                len,
-                |it, _| (it.parts(), it.headers()),
-                &mut step,
-            );
+            ChunkBuilder::repack(&self.origin, originals, &mut step);
             loop {
                 let changed = self.changed.notified();
                 let refusal = match self.try_offer(&mut step) {
@@ -152,7 +144,7 @@ impl Offered {
     pub fn run(self: Arc<Self>, stop: Stop) -> impl Future<Output = Result<(), Problem>> {
         let (changed, (losses, mut lost)) = (self.changed.clone(), mpsc::unbounded_channel());
         self.intake.listen(move |signal| match signal {
-            Signal::Room => changed.notify_waiters(),
+            Signal::Room | Signal::Hold => changed.notify_waiters(),
             Signal::Lost(claim, problem) => _ = losses.send((claim, problem)),
         });
         self.state.lock().is_running = true;
@@ -220,7 +212,7 @@ impl Offered {
             let state = self.state.lock();
             state.unsealed.front().map_or(state.next, Record::offset)
         };
-        let claim = self.intake.claim(&self.stream, Checkpoint::at(start)).await?;
+        let claim = self.intake.claim(&self.stream, Checkpoint::at(start), false).await?;
         let key = claim.key();
         self.intake.journal().note("destination", None);
         {

@@ -3,9 +3,12 @@
 
 #[cfg(test)]
 mod tests;
+mod times;
 
 use std::collections::HashMap;
 use std::ops::Range;
+
+pub use times::*;
 
 pub type Offset = i64;
 pub type Millis = i64;

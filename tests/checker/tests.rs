@@ -71,3 +71,23 @@ fn a_gap_is_no_loss_only_if_kafka_made_it_and_it_was_reported() {
         assert_eq!(history.violations().is_empty(), is_legal, "{removal:?}");
     }
 }
+
+#[test]
+fn each_check_of_times_refuses_its_own_kind_of_history() {
+    assert!(keeps_rate(&[0, 0, 100, 200, 5000, 5000], 10.0, 2.0).is_ok());
+    assert!(keeps_rate(&[0, 5000, 5000, 5050], 10.0, 2.0).is_err());
+    assert!(
+        keeps_windows(&[1, 2], |time| time < 3).is_ok()
+            && keeps_windows(&[3], |it| it < 3).is_err()
+    );
+    let ticks = |all: &[(Millis, bool)]| {
+        ticks_come_once(
+            all.iter().map(|&(time, is_made_up)| Tick { time, is_made_up }).collect(),
+            10,
+        )
+    };
+    assert_eq!(ticks(&[(10, false), (0, false), (40, true)]), Ok(2));
+    assert!(ticks(&[(0, false), (0, true)]).is_err() && ticks(&[(0, false), (20, false)]).is_err());
+    assert!(no_row_is_missing(&[1].into(), &[1, 2].into()).is_ok());
+    assert!(no_row_is_missing(&[1, 2].into(), &[1].into()).is_err());
+}

@@ -31,6 +31,7 @@ listener.security.protocol.map=DIRECT:PLAINTEXT,PROXIED:PLAINTEXT,CONTROLLER:PLA
 auto.create.topics.enable=false
 min.insync.replicas=2
 offsets.topic.num.partitions=1
+transaction.state.log.num.partitions=1
 offsets.topic.segment.bytes=2000000000
 group.initial.rebalance.delay.ms=0
 group.consumer.min.heartbeat.interval.ms=1000

@@ -79,6 +79,8 @@ pub struct Destinations {
     /// A program that passes lines on to `relay_address`.
     pub relay: String,
     pub relay_address: String,
+    /// For the jobs that go by the clock.
+    pub timed_address: String,
 }
 
 pub fn appdata(protocol: &str, brokers: &str, destinations: &Destinations) -> String {
@@ -97,11 +99,13 @@ pub fn appdata(protocol: &str, brokers: &str, destinations: &Destinations) -> St
          {session}\n"
     );
     let jobs = Job::all().filter(|job| job.protocol() == protocol);
-    jobs.fold(head, |text, job| text + &table(job, destinations))
+    let timed =
+        if protocol == PROTOCOLS[0] { crate::timed::appdata(destinations) } else { String::new() };
+    jobs.fold(head + &timed, |text, job| text + &table(job, destinations))
 }
 
 fn table(job: Job, destinations: &Destinations) -> String {
-    let Destinations { folder, database_url, web_address, relay, relay_address } = destinations;
+    let Destinations { folder, database_url, web_address, relay, relay_address, .. } = destinations;
     let relay = format!("['{relay}', '--relay', '{relay_address}'");
     let linger = format!("'{}ms'", job.linger());
     let (handler, more) = match job.handler() {

@@ -17,6 +17,7 @@ mod rounds;
 mod service;
 mod table;
 mod tape;
+mod timed;
 mod topics;
 mod world;
 
@@ -117,7 +118,8 @@ async fn run(settings: &Settings) -> ExitCode {
     (0..brokers::BROKERS).for_each(|broker| world.brokers.kill(broker));
 
     let samples = std::mem::take(&mut *world.samples.lock());
-    let violations = report::print(&counts, &samples, began, settings.rolling);
+    let mut violations = report::print(&counts, &samples, began, settings.rolling);
+    violations.extend(world.timed.report());
     if violations.is_empty() {
         println!("no violation in {} s", (tape::now() - began) / 1000);
         if !settings.keep {

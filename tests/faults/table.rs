@@ -32,10 +32,14 @@ impl Table {
         format!("{url}?sslmode=disable&options=-csearch_path%3D{SCHEMA}")
     }
 
-    async fn connect(&self) -> Client {
-        let (client, connection) = tokio_postgres::connect(&self.url, NoTls).await.unwrap();
+    pub async fn try_connect(&self) -> Result<Client, tokio_postgres::Error> {
+        let (client, connection) = tokio_postgres::connect(&self.url, NoTls).await?;
         tokio::spawn(connection);
-        client
+        Ok(client)
+    }
+
+    pub async fn connect(&self) -> Client {
+        self.try_connect().await.unwrap()
     }
 
     pub async fn run(&self, sql: &str) {

@@ -20,6 +20,7 @@ use crate::process::Process;
 use crate::service::Service;
 use crate::table::Table;
 use crate::tape::{now, tape};
+use crate::timed::Timed;
 use crate::topics::{self, Watcher};
 use crate::{PATIENCE, Settings, until};
 
@@ -42,6 +43,7 @@ pub struct World {
     pub service: Arc<Service>,
     pub table: Table,
     pub disk: Disk,
+    pub timed: Arc<Timed>,
     pub samples: Mutex<Samples>,
     watcher: Watcher,
     tail: Mutex<Tail>,
@@ -57,7 +59,9 @@ impl World {
         join_all(loads.iter().map(|load| load.begin(&brokers))).await;
         let (table, service) = (Table::create(&settings.postgres).await, Arc::<Service>::default());
         let (web_address, relay_address) = service.listen().await;
+        let (timed, timed_address) = Timed::start(&brokers, &table).await;
         let destinations = Destinations {
+            timed_address,
             folder: disk.folder.display().to_string(),
             database_url: table.proxied_url(),
             web_address,
@@ -69,10 +73,22 @@ impl World {
         let (watcher, tail) =
             (Watcher::start(&brokers).await, Tail::of(&folder.join(STDOUT)).into());
         let (samples, chores) = Default::default();
-        let this =
-            Self { fleet, loads, brokers, service, table, disk, samples, watcher, tail, chores };
+        let this = Self {
+            fleet,
+            loads,
+            brokers,
+            service,
+            table,
+            disk,
+            timed,
+            samples,
+            watcher,
+            tail,
+            chores,
+        };
         let this: &Self = Box::leak(Box::new(this));
         this.every(TICK, || this.loads.iter().for_each(Load::tick));
+        (0..3).for_each(|_| _ = tokio::spawn(this.timed.write_rows(&this.table)));
         this.every(TICK / 5, || this.read_files());
         this.every(TICK, || {
             let sizes =
@@ -138,6 +154,7 @@ impl World {
     pub async fn drain(&self) {
         join_all(self.loads.iter().map(Load::pause)).await;
         self.recovers().await;
+        self.timed.finish(&self.table).await;
         if join_all((0..COPIES).map(|copy| self.fleet.stop(copy, Signal::TERM)))
             .await
             .contains(&false)

@@ -61,7 +61,7 @@ async fn jobs_that_could_not_work_are_mistakes() {
     for (jobs, words) in [
         (String::new(), "`jobs` is missing"),
         ("kafka.properties.sasl.username = 'u'".into(), "a login that would not be used"),
-        ("[jobs.a]".into(), "`jobs.a.source` is missing"),
+        ("[jobs.a]".into(), "`jobs.a.handler` is missing"),
         (format!("jobs.a = {job}\njobs.b = {job}"), "has the same group as `a`"),
         (
             format!("jobs.a = {}", job.replace("orders", "shop.a.dead")),

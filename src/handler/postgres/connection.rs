@@ -11,7 +11,7 @@ use super::server::Server;
 const MAX_STATEMENTS: usize = 64;
 
 /// Dropping it rolls back its transaction.
-pub(super) struct Connection {
+pub(crate) struct Connection {
     pub client: Client,
     statements: HashMap<String, Statement>,
     _tasks: JoinSet<()>,

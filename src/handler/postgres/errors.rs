@@ -5,7 +5,7 @@ use tokio_postgres::error::SqlState;
 use crate::model::{Failure, FailureKind, Problem, with_causes};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Cause {
+pub(crate) enum Cause {
     /// A row that can never be written.
     BadRow,
     /// A row that refers to one which may yet come.
@@ -20,7 +20,7 @@ pub(super) enum Cause {
 }
 
 #[derive(Debug)]
-pub(super) struct Trouble {
+pub(crate) struct Trouble {
     pub cause: Cause,
     message: String,
 }

@@ -15,10 +15,14 @@ mod values;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub(crate) use connection::Connection;
 use database::Database;
-use errors::Trouble;
+pub(crate) use errors::{Cause, Trouble};
 use progress::Progress;
+pub(crate) use server::Server;
 pub use settings::{EpochUnit, PostgresOutput};
+pub(crate) use settings::{qualified, quoted, read_name, split_name};
+pub(crate) use values::MICROS_SINCE_1970;
 
 use super::Setup;
 use crate::model::{

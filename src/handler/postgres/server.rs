@@ -11,6 +11,7 @@ use tokio_postgres::config::{Host, SslMode};
 use tokio_postgres::{Client, Config};
 
 use super::errors::Trouble;
+use crate::config::Table;
 use crate::handler::TlsFiles;
 use crate::model::with_causes;
 
@@ -18,7 +19,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const KEEPALIVE: Duration = Duration::from_secs(60);
 
 #[derive(Clone)]
-pub(super) struct Server {
+pub(crate) struct Server {
     config: Config,
     tls: MakeTlsConnector,
     /// Whether TLS is demanded only because the URL does not say otherwise.
@@ -31,6 +32,13 @@ fn is_local(host: &Host) -> bool {
 }
 
 impl Server {
+    pub fn read(table: &mut Table<'_>) -> Option<Self> {
+        let example = "\"postgres://shop:${DB_PASSWORD}@db.example.com/shop\"";
+        let value = table.required("url", example)?;
+        let fix = format!("write it like {example}, with odd characters percent-encoded");
+        Self::at(value.text()?.trim(), value.folder()).map_err(|why| value.mistake(why, fix)).ok()
+    }
+
     /// The error follows the URL's name, and quotes nothing of it.
     pub fn at(url: &str, folder: &Path) -> Result<Self, String> {
         let malformed = || "is no valid postgres:// URL".to_owned();

@@ -71,14 +71,11 @@ impl PostgresOutput {
     }
 
     fn on(server: Server, schema: Option<String>, table: &str) -> Self {
-        let (schema, table) = match (schema, table.split_once('.')) {
-            (None, Some((schema, table))) => (Some(schema.to_owned()), table),
-            (schema, _) => (schema, table),
-        };
+        let (schema, table) = split_name(schema, table);
         Self {
             server,
             schema,
-            table: table.to_owned(),
+            table,
             columns: Vec::new(),
             upsert_key: Vec::new(),
             epoch_unit: None,
@@ -87,16 +84,7 @@ impl PostgresOutput {
     }
 
     pub(in crate::handler) fn read(table: &mut Table<'_>) -> Option<Self> {
-        let example = "\"postgres://shop:${DB_PASSWORD}@db.example.com/shop\"";
-        let server = table.required("url", example).and_then(|value| {
-            let fix = format!("write it like {example}, with odd characters percent-encoded");
-            Server::at(value.text()?.trim(), value.folder())
-                .map_err(|why| value.mistake(why, fix))
-                .ok()
-        });
-        let read_name = |value: &Value<'_>| {
-            value.parse("a name", "\"orders\"", |name| (!name.is_empty()).then(|| name.to_owned()))
-        };
+        let server = Server::read(table);
         let name = table.required("table", "\"orders\"").as_ref().and_then(read_name);
         let schema = table.value("schema").as_ref().and_then(read_name);
         let [columns, upsert_key] = ["columns", "upsert_key"]
@@ -114,17 +102,27 @@ impl PostgresOutput {
 
     /// A name in the table's schema, for SQL.
     pub(super) fn qualified(&self, name: &str) -> String {
-        self.schema
-            .iter()
-            .map(String::as_str)
-            .chain([name])
-            .map(quoted)
-            .collect::<Vec<_>>()
-            .join(".")
+        qualified(self.schema.as_deref(), name)
     }
 }
 
-pub(super) fn quoted(name: &str) -> String {
+pub(crate) fn read_name(value: &Value<'_>) -> Option<String> {
+    value.parse("a name", "\"orders\"", |name| (!name.is_empty()).then(|| name.to_owned()))
+}
+
+/// Without a `schema`, the table may be written `schema.table`.
+pub(crate) fn split_name(schema: Option<String>, table: &str) -> (Option<String>, String) {
+    match (schema, table.split_once('.')) {
+        (None, Some((schema, table))) => (Some(schema.to_owned()), table.to_owned()),
+        (schema, _) => (schema, table.to_owned()),
+    }
+}
+
+pub(crate) fn qualified(schema: Option<&str>, name: &str) -> String {
+    schema.into_iter().chain([name]).map(quoted).collect::<Vec<_>>().join(".")
+}
+
+pub(crate) fn quoted(name: &str) -> String {
     format!("\"{}\"", name.replace('"', "\"\""))
 }
 

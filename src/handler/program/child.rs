@@ -18,13 +18,13 @@ use crate::model::{Failure, Problem};
 /// keep them open.
 const LAST_WORDS: Duration = Duration::from_millis(250);
 
-pub(super) struct Launcher {
+pub(crate) struct Launcher {
     program: Program,
-    pub log: Arc<Log>,
+    pub(super) log: Arc<Log>,
 }
 
 /// Dropping it kills the child and all that it has started.
-pub(super) struct Child {
+pub(crate) struct Child {
     pub pid: i32,
     process: tokio::process::Child,
     group: Group,
@@ -32,7 +32,7 @@ pub(super) struct Child {
     log: Arc<Log>,
 }
 
-pub(super) struct Exit {
+pub(crate) struct Exit {
     pub status: ExitStatus,
     /// Names the program, the status, and the last line on its stderr.
     pub message: String,
@@ -67,7 +67,10 @@ impl Launcher {
     }
 
     /// A program that cannot start is no fault of any record.
-    pub fn start(&self) -> Result<(Child, ChildStdin, ChildStdout), Failure> {
+    pub fn start(
+        &self,
+        variables: &[(&str, String)],
+    ) -> Result<(Child, ChildStdin, ChildStdout), Failure> {
         let Program { command, env, folder } = &self.program;
         let failed = |error: std::io::Error| {
             Failure::unavailable(match error.kind() {
@@ -81,6 +84,7 @@ impl Launcher {
         let mut process = Command::new(self.locate().map_err(Failure::unavailable)?)
             .args(&command[1..])
             .envs(env)
+            .envs(variables.iter().cloned())
             .current_dir(folder)
             .process_group(0)
             .stdin(Stdio::piped())

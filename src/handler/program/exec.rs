@@ -39,7 +39,7 @@ impl Service for Exec {
 
     async fn ask(&self, request: Request<'_>) -> Result<Reply, Failure> {
         let (input, log) = (self.input(request)?, &self.launcher.log);
-        let (child, mut stdin, stdout) = self.launcher.start()?;
+        let (child, mut stdin, stdout) = self.launcher.start(&[])?;
         let (pid, mut printed) = (child.pid, Vec::new());
         let write = async move {
             // A program need not read its input.

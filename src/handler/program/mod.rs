@@ -10,6 +10,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 
+pub(crate) use child::{Exit, Launcher};
 pub(super) use exec::Exec;
 pub(super) use pipe::Pipe;
 pub use pipe::PipeSettings;
@@ -52,7 +53,7 @@ impl Program {
         self.command.first().and_then(|program| program.split(' ').next()).unwrap_or_default()
     }
 
-    pub(super) fn read(table: &mut Table<'_>) -> Option<Self> {
+    pub(crate) fn read(table: &mut Table<'_>) -> Option<Self> {
         let mut env = BTreeMap::new();
         for (name, value) in table.table("env").map(Table::entries).unwrap_or_default() {
             if name.is_empty() || name.contains(['=', '\0']) {

@@ -114,16 +114,49 @@ unsafe fn topic(description: *const rd_kafka_TopicDescription_t) -> Result<Topic
     }
 }
 
-/// With the broker's default partitions and replicas. The inner error is the broker's refusal.
+/// None, if the broker refuses to tell them.
+pub(in crate::kafka) fn topic_settings(
+    client: &Client<Context>,
+    broker: i32,
+    topic: &str,
+) -> Result<BTreeMap<String, String>, Code> {
+    let kind = rd_kafka_ResourceType_t::RD_KAFKA_RESOURCE_TOPIC;
+    // SAFETY: librdkafka copies the name and the resource, and the result belongs to `event`.
+    unsafe {
+        let resource = rd_kafka_ConfigResource_new(kind, c_string(topic).as_ptr());
+        let resource = Owned::new(resource, rd_kafka_ConfigResource_destroy).ok_or(Code::Fail)?;
+        let operation = rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_DESCRIBECONFIGS;
+        let event = request(client, operation, |options, queue| {
+            rd_kafka_AdminOptions_set_broker(options, broker, ptr::null_mut(), 0);
+            rd_kafka_DescribeConfigs(client.native_ptr(), &mut resource.get(), 1, options, queue);
+        })?;
+        let result = rd_kafka_event_DescribeConfigs_result(event.get());
+        let resources = items(result, rd_kafka_DescribeConfigs_result_resources);
+        let text = |text| String::from_utf8_lossy(c_bytes(text)).into_owned();
+        let entries = resources.iter().flat_map(|&it| items(it, rd_kafka_ConfigResource_configs));
+        Ok(entries
+            .map(|&it| (text(rd_kafka_ConfigEntry_name(it)), text(rd_kafka_ConfigEntry_value(it))))
+            .collect())
+    }
+}
+
+/// With the broker's defaults for what is `None`. The inner error is the broker's refusal.
 pub(in crate::kafka) fn create_topic(
     client: &Client<Context>,
     name: &str,
+    (partitions, replicas): (Option<i32>, Option<i32>),
     settings: &[(&str, &str)],
     validate_only: bool,
 ) -> Result<Result<(), Code>, Code> {
     // SAFETY: librdkafka copies the strings and the topic, and the result belongs to `event`.
     unsafe {
-        let topic = rd_kafka_NewTopic_new(c_string(name).as_ptr(), -1, -1, ptr::null_mut(), 0);
+        let topic = rd_kafka_NewTopic_new(
+            c_string(name).as_ptr(),
+            partitions.unwrap_or(-1),
+            replicas.unwrap_or(-1),
+            ptr::null_mut(),
+            0,
+        );
         let topic = Owned::new(topic, rd_kafka_NewTopic_destroy).ok_or(Code::Fail)?;
         for (name, value) in settings {
             rd_kafka_NewTopic_set_config(

@@ -10,7 +10,7 @@ mod produce;
 use std::ffi::{CStr, CString, c_char};
 use std::ptr::NonNull;
 
-pub(super) use admin::{create_topic, describe_topics};
+pub(super) use admin::{create_topic, describe_topics, topic_settings};
 pub(crate) use fetch::{Message, Messages};
 pub(super) use fetch::{Queues, cached_end, commit, metadata_of};
 pub(super) use produce::Outlet;

@@ -70,7 +70,7 @@ impl Outlet {
         mut records: impl Iterator<Item = (usize, &'a Record)>,
         keeps_times: bool,
     ) -> Deliveries {
-        let (receipt, deliveries) = Receipt::new();
+        let (receipt, deliveries) = Receipt::new(None);
         for (index, record) in &mut records {
             // Zero stands for the present.
             let time = record.timestamp().filter(|_| keeps_times).unwrap_or(0);

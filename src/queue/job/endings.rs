@@ -67,6 +67,7 @@ impl JobQueue {
         self.running -= 1;
         self.delivering -= usize::from(work.is_delivering);
         let claim = work.target.claim;
+        self.refund(&work.records[ending.done + ending.failed..]);
         let Some(stream) = self.streams.get_mut(&claim) else { return Vec::new() };
         stream.in_flight -= 1;
         let (unstarted, failed) = sort_out(&mut work.records, ending, &stream.lanes);
@@ -91,7 +92,14 @@ impl JobQueue {
             }
             Incident { record, failure, fate }
         };
-        let incidents = failed.into_iter().map(fail).collect();
+        let mut incidents: Vec<_> = failed.into_iter().map(fail).collect();
+        // No failed call has told of it.
+        let decree = work.dying_of.clone().filter(|failure| failure.is_decreed && done > 0);
+        incidents.extend(decree.map(|failure| Incident {
+            record: work.records[0].id(),
+            failure,
+            fate: Fate::Dead,
+        }));
         self.review(claim);
         incidents
     }
@@ -105,6 +113,7 @@ impl JobQueue {
     ) -> Vec<Record> {
         let claim = work.target.claim;
         let unstarted = work.records.split_off(done + 1);
+        self.refund(&unstarted);
         let waiting = work.records.split_off(done);
         let finished = std::mem::replace(&mut work.records, waiting);
         if self.streams.contains_key(&claim) {
@@ -134,7 +143,7 @@ impl JobQueue {
         self.finish(claim, records);
     }
 
-    fn live(&mut self, claim: Key) -> &mut super::StreamQueue {
+    pub(super) fn live(&mut self, claim: Key) -> &mut super::StreamQueue {
         self.stream(claim).expect("the claim was found under this lock")
     }
 
@@ -147,7 +156,7 @@ impl JobQueue {
         self.holding_since.take_if(|_| self.held.records == 0);
     }
 
-    fn put_back(&mut self, claim: Key, records: Vec<Record>) {
+    pub(super) fn put_back(&mut self, claim: Key, records: Vec<Record>) {
         if !records.is_empty() {
             let lanes = &mut self.live(claim).lanes;
             let heads = lanes.take_back(records);
@@ -172,8 +181,8 @@ impl JobQueue {
         let (claim, kind) = (work.target.claim, failure.kind());
         let (retry, patient) = (self.policy.retry, self.policy.retry.for_outages());
         let asked = retry.asked_by(failure);
-        let (fate, wait) = if work.dying_of.is_some() {
-            self.tokens.give(1);
+        let (fate, wait) = if let Some(cause) = &work.dying_of {
+            self.tokens.give(usize::from(!cause.is_decreed));
             (Fate::Unburied, patient.delay(records[0].trail.failures, &mut self.random))
         } else if self.blames_destination(work, &mut records, failure, now) {
             let outages = records[0].trail.outages.saturating_add(1);

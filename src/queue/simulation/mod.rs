@@ -1,33 +1,37 @@
 //! Runs the queue's decisions against random sources, handlers, rebalances and crashes, on a
 //! clock of its own. `SEEDS=7..8` replays one seed, and `SEEDS=0..100000` tries more.
 
-#[path = "../../../tests/checker/mod.rs"]
-mod checker;
 mod partition;
 mod scenario;
+mod times;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use checker::{Event, stays_in_budget};
 use fastrand::Rng;
 use partition::{MOST_PARTITIONS, Partition};
 use scenario::{JobPlan, LARGEST_VALUE, Scenario};
+use times::Timing;
 
 use super::job::{JobQueue, Taker};
 use super::state::State;
 use super::stream::StreamQueue;
 use super::work::{JobInfo, Target};
 use super::{Amount, Ending, Journal, Phase, Work};
-use crate::record::Format;
+use crate::checker::{Event, stays_in_budget};
+use crate::model::Stream;
+use crate::record::{Format, Origin};
 
 const HEALING_STEPS: usize = 200_000;
 
 struct World {
     random: Rng,
     scenario: Scenario,
+    began: Instant,
     now: Instant,
+    /// For each job.
+    timings: Vec<Timing>,
     state: State,
     partitions: Vec<Partition>,
     /// Calls under way, also those of claims that have ended.
@@ -47,6 +51,8 @@ impl World {
         let partitions = (0..scenario.partitions).map(partition).collect();
         let (now, state) = (Instant::now(), State::new(scenario.bounds));
         let mut world = Self {
+            began: now,
+            timings: scenario.jobs.iter().map(|_| Timing::default()).collect(),
             random,
             scenario,
             now,
@@ -82,6 +88,7 @@ impl World {
                 self.take_effect(&work, (0..work.records.len()).map(|index| index < done));
             }
         }
+        self.check_rates();
         self.state = State::new(self.scenario.bounds);
         self.state.workers = self.scenario.pool.min_workers;
         for (key, JobPlan { policy, limits }) in (0..).zip(&self.scenario.jobs) {
@@ -91,9 +98,15 @@ impl World {
                 timed_out: limits.timed_out(policy.timeout),
                 dead_letters: Arc::new(|_| unreachable!("the simulation ends all work itself")),
                 journal: Journal::new("job"),
+                rate_wanted: Default::default(),
             });
-            let job =
-                JobQueue::new(info, policy.clone(), Some(*limits), self.now, self.random.u64(..));
+            let job = JobQueue::new(
+                info,
+                policy.clone(),
+                Some(*limits),
+                (self.now, self.wall(self.now)),
+                self.random.u64(..),
+            );
             self.state.jobs.insert(key, job);
         }
         (0..self.partitions.len()).for_each(|index| self.claim(index));
@@ -103,7 +116,14 @@ impl World {
     fn claim(&mut self, index: usize) {
         let (old, checkpoint) = (self.partitions[index].claim, self.partitions[index].claim_anew());
         let (claim, job) = (self.partitions[index].claim, self.job(index));
-        let target = Target { claim, job: job.info.clone(), sink: None, format: Format::Bytes };
+        let stream = Stream::new(
+            "",
+            &Origin { topic: String::new(), partition: index as i32 },
+            0,
+            Format::Bytes,
+        );
+        let target =
+            Target { claim, job: job.info.clone(), sink: None, stream, can_fetch_again: true };
         job.remove_stream(old);
         job.add_stream(Arc::new(target), checkpoint);
         self.calm_down(index);
@@ -147,6 +167,9 @@ impl World {
         let others = self.running.iter().filter(|it| it.target.claim == work.target.claim);
         assert!(!others.flat_map(lanes).any(|lane| own.contains(&lane)), "a lane is in two calls");
         work.records.iter().for_each(|record| self.partitions[index].start(record.offset));
+        if work.dying_of.is_none() {
+            self.assert_is_in_time(&work);
+        }
         self.running.push(work);
     }
 
@@ -180,6 +203,7 @@ impl World {
             (Ending::all(len, Ok(())), vec![true; len])
         };
         self.take_effect(&work, are_done);
+        self.note_attempts(&work, ending.done + ending.failed);
         // A sink may seal before its call returns.
         if random.u8(..10) == 0 {
             self.seal(index);
@@ -227,15 +251,17 @@ impl World {
             790..800 => self.seal(index),
             800..900 => {
                 self.now += Duration::from_millis(self.random.u64(..50));
-                self.state.tick(self.now);
+                self.state.tick(self.now, self.wall(self.now));
             }
             900..930 => self.hand_over_if_drained(index),
             930..960 => self.commit(index),
-            960..980 => self.resize_pool(),
+            960..970 => self.resize_pool(),
+            970..980 => self.meddle(index),
             980..990 => self.stream(index).phase = Phase::Draining,
             990..997 => self.lose_claim(index),
             _ => self.crash(),
         }
+        self.supply_rates();
         self.assert_bounded();
         self.assert_not_silently_stuck(index);
     }
@@ -254,9 +280,10 @@ impl World {
         let lingers = self.plan(index).policy.batch.is_some_and(|it| !it.linger.is_zero());
         let (now, stream) = (self.now, self.stream(index));
         let is_waiting = stream.phase == Phase::Open && stream.held.records > 0;
-        let job = self.job(index);
+        let timing = &self.timings[self.partitions[index].job as usize];
+        let (is_awaited, job) = (timing.is_paused || timing.grant.is_some(), self.job(index));
         if is_waiting && job.running == 0 && !job.has_work(Taker::Worker, now) {
-            assert!(job.deadline().is_some(), "nothing would wake the job");
+            assert!(is_awaited || job.deadline().is_some(), "nothing would wake the job");
             assert!(lingers || !job.status(now).reasons.is_empty(), "it waits without a reason");
         }
     }
@@ -277,6 +304,7 @@ impl World {
         for partition in &self.partitions {
             assert_eq!(partition.history.violations(), [""; 0]);
         }
+        self.check_rates();
         assert!(self.is_finished(), "not all was committed");
         for job in self.state.jobs.values() {
             assert_eq!((job.held, job.running), (Amount::default(), 0), "room has leaked");
@@ -286,9 +314,7 @@ impl World {
 
 #[test]
 fn the_promises_hold_through_random_faults() {
-    let seeds = std::env::var("SEEDS").unwrap_or("0..3000".into());
-    let (first, end) = seeds.split_once("..").expect("SEEDS is like 0..100");
-    for seed in first.parse().unwrap()..end.parse().unwrap() {
+    for seed in crate::fuzz::seeds(3000) {
         let ended = std::panic::catch_unwind(|| World::new(seed).run());
         assert!(ended.is_ok(), "seed {seed} fails, with {:#?}", World::new(seed).scenario);
     }

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use fastrand::Rng;
 
-use super::checker::{Commit, Event, History, Input, Millis, Terms};
 use super::scenario::{JobPlan, Scenario};
+use crate::checker::{Commit, Event, History, Input, Millis, Terms};
 use crate::ledger::{Checkpoint, MAX_METADATA_BYTES, Stored};
 use crate::queue::Key;
 use crate::record::{Offset, Record};
@@ -37,7 +37,7 @@ impl Partition {
         let input = |record: &Record| Input {
             offset: record.offset,
             lane: plan.lane_of(record).map(u16::from),
-            is_bad: scenario.failing_share > 0.0,
+            is_bad: scenario.failing_share > 0.0 || plan.policy.max_age.is_some(),
             removal: None,
         };
         // Commits come at random here, and a wait without a reason is caught at once.

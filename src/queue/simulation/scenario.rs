@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
+use super::times::{add_rules, any_stamp};
 use crate::model::{Calls, Failure, Limits};
 use crate::policy::{Batch, Order, Policy, Retry};
 use crate::queue::{Amount, Ending, Work};
@@ -31,10 +32,12 @@ pub(super) struct Scenario {
     pub failing_share: f64,
     /// Whether some keys are stuck, among offsets so far apart that the metadata runs full.
     pub is_crowded: bool,
+    /// Whether it has pauses, skips, and rules about time.
+    pub has_times: bool,
     pub faulty_steps: usize,
 }
 
-fn one_of<T, const N: usize>(random: &mut Rng, choices: [T; N]) -> T {
+pub(super) fn one_of<T, const N: usize>(random: &mut Rng, choices: [T; N]) -> T {
     random.choice(choices).expect("there are choices")
 }
 
@@ -122,7 +125,9 @@ impl JobPlan {
 
 impl Scenario {
     pub fn new(random: &mut Rng) -> Self {
-        let jobs = Vec::from_iter((0..random.usize(1..3)).map(|_| JobPlan::new(random)));
+        let mut jobs = Vec::from_iter((0..random.usize(1..3)).map(|_| JobPlan::new(random)));
+        let has_times = random.u8(..3) == 0;
+        jobs.iter_mut().filter(|_| has_times).for_each(|job| add_rules(&mut job.policy, random));
         let min_workers = random.usize(1..5);
         let usual = Self {
             partitions: jobs.len() + random.usize(..3),
@@ -138,6 +143,7 @@ impl Scenario {
             },
             failing_share: one_of(random, [0.0, 0.05, 0.5]),
             is_crowded: false,
+            has_times,
             faulty_steps: 800,
         };
         if random.u8(..100) > 0 {
@@ -153,6 +159,7 @@ impl Scenario {
             bounds: Amount { records: 10_000, bytes: 1 << 20 },
             failing_share: 0.0,
             is_crowded: true,
+            has_times: false,
             faulty_steps: 8000,
             ..usual
         }
@@ -176,7 +183,7 @@ impl Scenario {
             let key = [random.u8(..keys)];
             let value = vec![0; if random.u8(..20) == 0 { LARGEST_VALUE } else { 10 }];
             let key = (self.is_crowded || random.u8(..10) > 0).then_some(&key[..]);
-            let parts = Parts { offset, timestamp: 0, key, value: Some(&value) };
+            let parts = Parts { offset, timestamp: any_stamp(random), key, value: Some(&value) };
             ChunkBuilder::single(Arc::default(), parts, std::iter::empty())
         };
         (0..count).map(next).collect()

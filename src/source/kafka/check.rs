@@ -54,6 +54,11 @@ impl Feed {
     /// Returns the topics and the backlog.
     pub async fn check(self: Arc<Self>) -> Result<(Vec<String>, u64), Problem> {
         blocking(move || {
+            if let Some(runs) = &self.runs
+                && runs.describe()?.is_none()
+            {
+                return runs.prepare(true).map(|()| (self.source.topics.clone(), 0));
+            }
             let Standing { topics, unread, .. } = self.standing()?;
             let backlog = unread.values().map(|offsets| offsets.end.abs_diff(offsets.start)).sum();
             Ok((topics.found.into_keys().collect(), backlog))

@@ -1,9 +1,11 @@
 //! The Kafka source: one consumer for each job, on a thread of its own.
 
 mod check;
+mod observer;
 mod open;
 mod partition;
 mod sample;
+mod seek;
 mod session;
 mod settings;
 mod start;
@@ -13,14 +15,15 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+pub(crate) use observer::Observer;
 use parking_lot::Mutex;
+pub(crate) use seek::Move;
 use session::{End, Event, Session};
 pub use settings::{KafkaSource, OnGap, Start};
 use tokio::sync::{Notify, oneshot};
 
-use super::Stop;
-use crate::kafka::{Cluster, Consumer, DeadLetterTopic};
-use crate::model::Problem;
+use crate::kafka::{Cluster, Consumer, DeadLetterTopic, OwnTopic};
+use crate::model::{Problem, Stop};
 use crate::queue::Intake;
 use crate::record::{Offset, Origin};
 
@@ -52,6 +55,8 @@ pub(crate) struct Feed {
     source: KafkaSource,
     group: String,
     dead_letters: Option<Arc<DeadLetterTopic>>,
+    /// The topic that it reads, for a job that takes runs.
+    pub runs: Option<Arc<OwnTopic>>,
     until_drained: bool,
     drain_timeout: Duration,
     memory: Mutex<Memory>,
@@ -70,6 +75,7 @@ impl Feed {
     ) -> Arc<Self> {
         Arc::new(Self {
             group: source.group_of(cluster.app(), job),
+            runs: source.is_of_runs.then(|| OwnTopic::for_runs(cluster, &source.topics[0])),
             cluster: cluster.clone(),
             source,
             dead_letters,

@@ -128,7 +128,7 @@ impl Feed {
         let (has_commit, checkpoint) =
             (commit.is_some(), commit.map(|it| it.checkpoint).unwrap_or_default());
         let stream = Stream::new(&self.group, origin, topic_id, self.source.format);
-        let claim = intake.claim(&stream, checkpoint.clone()).await?;
+        let claim = intake.claim(&stream, checkpoint.clone(), true).await?;
         let next = claim.start();
         if next < first && (has_commit || next > 0) {
             self.pass_gap(intake, origin, &deleted(next..first, &checkpoint.finished))?;

@@ -1,13 +1,12 @@
 //! Reading a few of a job's records, without joining its group.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::Feed;
-use crate::kafka::{Code, Consumer, Edge, Message, blocking};
+use crate::kafka::{Edge, Tail, blocking};
 use crate::model::{Problem, Stream};
-use crate::record::{ChunkBuilder, Offset, Origin, Record};
+use crate::record::{Offset, Record};
 
 const PATIENCE: Duration = Duration::from_secs(10);
 
@@ -30,7 +29,8 @@ impl Feed {
                     (unread.end - count as Offset).max(starts[origin])
                 };
                 if wanted > 0 && from < unread.end {
-                    let records = read(consumer, origin, from, wanted)?;
+                    let records =
+                        read(Tail::new(&self.cluster, &self.group, origin, Some(from))?, wanted)?;
                     wanted -= records.len();
                     let topic_id = standing.topics.found[&origin.topic].id;
                     samples.push((
@@ -45,46 +45,14 @@ impl Feed {
     }
 }
 
-fn read(
-    consumer: &Consumer,
-    origin: &Origin,
-    from: Offset,
-    count: usize,
-) -> Result<Vec<Record>, Problem> {
-    let (origins, deadline) = (std::slice::from_ref(origin), Instant::now() + PATIENCE);
-    let (shared, mut records, mut seeks) =
-        (Arc::new(origin.clone()), Vec::new(), BTreeMap::from([(origin.clone(), from)]));
-    consumer.assign(origins)?;
-    let mut has_ended = false;
-    while records.len() < count && !has_ended {
+fn read(mut tail: Tail, count: usize) -> Result<Vec<Record>, Problem> {
+    let (deadline, mut records) = (Instant::now() + PATIENCE, Vec::new());
+    while records.len() < count && !tail.has_reached_end() {
         if Instant::now() > deadline {
-            return Err(Problem::passing(format!(
-                "no record of {origin} came within {PATIENCE:?}"
-            )));
+            return Err(Problem::passing(format!("no record came within {PATIENCE:?}")));
         }
-        consumer.serve();
-        if !seeks.is_empty() && !consumer.fetch_from(&seeks).is_empty() {
-            seeks.clear();
-        }
-        for run in consumer.take().runs() {
-            match run[0].error() {
-                None => ChunkBuilder::pack(
-                    &shared,
-                    usize::MAX,
-                    run,
-                    Message::len,
-                    Message::read,
-                    &mut records,
-                ),
-                Some(Code::PartitionEOF) => has_ended = true,
-                Some(code) => {
-                    return Err(Problem::lasting(format!("cannot read {origin}: {code}")));
-                }
-            }
-        }
-        std::thread::sleep(Duration::from_millis(10));
+        records.extend(tail.read(PATIENCE)?);
     }
-    consumer.unassign(origins)?;
     records.truncate(count);
     Ok(records)
 }

@@ -3,12 +3,10 @@
 use std::fmt;
 use std::time::Duration;
 
-use jiff::Timestamp;
-use jiff::civil::DateTime;
-use jiff::tz::TimeZone;
 use regex_lite::Regex;
 
-use crate::config::{Setting, Value};
+use crate::calendar::{Zone, timestamp};
+use crate::config::{Setting, Table, Value};
 use crate::model::{NAME_RULE, is_valid_name};
 use crate::record::Format;
 
@@ -32,24 +30,19 @@ impl fmt::Display for Start {
         match self {
             Self::Earliest => write!(out, "earliest"),
             Self::Latest => write!(out, "latest"),
-            Self::Time(millis) => {
-                write!(out, "{}", Timestamp::from_millisecond(*millis).unwrap_or(Timestamp::MAX))
-            }
+            Self::Time(millis) => write!(out, "{}", timestamp(*millis)),
             Self::Group(group) => write!(out, "the commits of `{group}`"),
         }
     }
 }
 
-fn parse_start(text: &str) -> Option<Start> {
-    let in_utc = || text.parse::<DateTime>().and_then(|time| TimeZone::UTC.to_timestamp(time));
-    match text.to_lowercase().as_str() {
-        "earliest" => Some(Start::Earliest),
-        "latest" => Some(Start::Latest),
-        _ => text
-            .parse::<Timestamp>()
-            .or_else(|_| in_utc())
-            .ok()
-            .map(|at| Start::Time(at.as_millisecond())),
+impl Start {
+    pub(crate) fn parse(text: &str) -> Option<Self> {
+        match text.to_lowercase().as_str() {
+            "earliest" => Some(Self::Earliest),
+            "latest" => Some(Self::Latest),
+            _ => Zone::default().read(text).ok().map(Self::Time),
+        }
     }
 }
 
@@ -60,7 +53,7 @@ impl Setting for Start {
                 .map(Self::Group);
         }
         let example = "\"latest\", \"2027-01-02T10:00:00Z\" or { group = \"old\" }";
-        value.parse("\"earliest\", \"latest\", a time or another group", example, parse_start)
+        value.parse("\"earliest\", \"latest\", a time or another group", example, Start::parse)
     }
 }
 
@@ -103,6 +96,7 @@ pub struct KafkaSource {
     pub format: Format,
     /// How often progress is committed. A crash repeats what finished since.
     pub commit_interval: Duration,
+    pub(crate) is_of_runs: bool,
 }
 
 impl KafkaSource {
@@ -115,6 +109,20 @@ impl KafkaSource {
             on_gap: OnGap::default(),
             format: Format::default(),
             commit_interval: Duration::from_secs(1),
+            is_of_runs: false,
+        }
+    }
+
+    /// For a job that takes runs from triggers and `kollector submit`.
+    pub(crate) fn of_runs(app: &str, job: &str) -> Self {
+        Self {
+            // The job has no settings in which to pass a gap.
+            on_gap: OnGap::Continue,
+            format: Format::Json,
+            // Triggers learn from commits that a run has finished.
+            commit_interval: Duration::from_millis(50),
+            is_of_runs: true,
+            ..Self::new([format!("{app}.{job}.runs")])
         }
     }
 
@@ -144,12 +152,8 @@ impl KafkaSource {
             Err(("holds a name that no topic can have".into(), fix))
         }
     }
-}
 
-impl Setting for KafkaSource {
-    fn read(value: &Value<'_>) -> Option<Self> {
-        let mut table = value.table()?;
-        table.kind(&[("kafka", ())], "\"kafka\"")?;
+    pub(crate) fn read(table: &mut Table<'_>) -> Self {
         let read_topic = |item: &Value<'_>| {
             let topic = item.text()?.trim().to_owned();
             Self::check_topic(&topic)
@@ -166,7 +170,7 @@ impl Setting for KafkaSource {
         table.update("format", &mut source.format);
         let interval = table.value("commit_interval").and_then(|value| value.period());
         source.commit_interval = interval.unwrap_or(source.commit_interval);
-        Some(source)
+        source
     }
 }
 
@@ -177,10 +181,10 @@ mod tests {
     #[test]
     fn a_start_time_is_in_utc_unless_it_says_otherwise() {
         for text in ["2027-01-02T10:00:00Z", "2027-01-02T11:00+01:00", "2027-01-02 10:00"] {
-            assert_eq!(parse_start(text), Some(Start::Time(1_798_884_000_000)), "{text}");
+            assert_eq!(Start::parse(text), Some(Start::Time(1_798_884_000_000)), "{text}");
         }
-        assert_eq!(parse_start("2027-01-02"), Some(Start::Time(1_798_848_000_000)));
-        assert_eq!(parse_start("Latest"), Some(Start::Latest));
-        assert_eq!(parse_start("02/01/2027"), None);
+        assert_eq!(Start::parse("2027-01-02"), Some(Start::Time(1_798_848_000_000)));
+        assert_eq!(Start::parse("Latest"), Some(Start::Latest));
+        assert_eq!(Start::parse("02/01/2027"), None);
     }
 }

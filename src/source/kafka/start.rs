@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::survey::Topics;
 use super::{Feed, Start};
+use crate::calendar::wall;
 use crate::kafka::{Commit, Consumer, Edge};
 use crate::ledger::{Checkpoint, MAX_METADATA_BYTES, Stored};
 use crate::model::Problem;
@@ -25,18 +26,13 @@ impl Feed {
         let offsets = match &self.source.start {
             Start::Earliest => BTreeMap::new(),
             Start::Latest => consumer.offsets(origins, Edge::End)?,
-            Start::Time(millis) if *millis > jiff::Timestamp::now().as_millisecond() => {
+            Start::Time(millis) if *millis > wall() => {
                 return Err(Problem::lasting(format!(
                     "`start` is in the future: {}",
                     self.source.start
                 )));
             }
-            Start::Time(millis) => {
-                // The ends come first, so that nothing written in between is skipped.
-                let mut offsets = consumer.offsets(origins, Edge::End)?;
-                offsets.extend(consumer.offsets(origins, Edge::Time(*millis))?);
-                offsets
-            }
+            Start::Time(millis) => consumer.offsets(origins, Edge::Time(*millis))?,
             Start::Group(other) => {
                 let commits = Consumer::observer(&self.cluster, other)?.committed(origins)?;
                 let empty = format!(
@@ -81,6 +77,9 @@ impl Feed {
                     })
                     .collect(),
             )?;
+        }
+        if self.runs.is_some() {
+            return Ok(());
         }
         let (group, start) = (&self.group, &self.source.start);
         tracing::warn!(

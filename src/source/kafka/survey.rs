@@ -67,6 +67,7 @@ impl Feed {
             if patterns.is_empty() { Vec::new() } else { self.cluster.topic_names()? };
         visible.retain(|name| {
             !name.starts_with("__")
+                && *name != self.cluster.state_topic()
                 && self.dead_letters.as_ref().is_none_or(|own| own.name() != name)
         });
         for pattern in patterns.iter().flat_map(|pattern| Regex::new(pattern)) {
@@ -98,7 +99,11 @@ impl Feed {
 
     /// Finds the topics, and does what must be done once before joining the group.
     fn look(&self, consumer: &Weak<Consumer>, job: &str) -> Result<Topics, Problem> {
+        self.runs.iter().try_for_each(|topic| topic.prepare(false))?;
         let topics = self.find_topics()?;
+        if topics.found.is_empty() {
+            self.runs.iter().for_each(|topic| topic.doubt());
+        }
         self.memory.lock().has_reached_cluster = true;
         for (name, topic) in &topics.found {
             self.memory.lock().topic_ids.entry(name.clone()).or_insert(topic.id);

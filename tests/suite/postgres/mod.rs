@@ -3,4 +3,5 @@
 mod access;
 mod faults;
 mod rows;
+mod source;
 mod types;

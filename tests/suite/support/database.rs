@@ -5,6 +5,7 @@ use super::{Proxy, quick_retry};
 
 /// A schema of one test, first on its client's `search_path`.
 pub struct Database {
+    server: String,
     pub schema: String,
     pub client: Client,
 }
@@ -19,20 +20,32 @@ pub fn server_address() -> String {
 
 impl Database {
     pub async fn new(setup: &str) -> Self {
-        let (client, connection) = tokio_postgres::connect(&server_url(), NoTls).await.unwrap();
-        tokio::spawn(connection);
-        let schema = format!("test_{:016x}", fastrand::u64(..));
-        let database = Self { schema: schema.clone(), client };
-        database
-            .rows(&format!(
-                "CREATE SCHEMA {schema}; SET search_path = {schema}; SET TimeZone = UTC; {setup}"
-            ))
-            .await;
+        Self::at(server_url(), setup).await
+    }
+
+    pub async fn at(server: String, setup: &str) -> Self {
+        let database = Self::connect(server, format!("test_{:016x}", fastrand::u64(..))).await;
+        database.rows(&format!("CREATE SCHEMA {}; {setup}", database.schema)).await;
         database
     }
 
+    async fn connect(server: String, schema: String) -> Self {
+        let (client, connection) = tokio_postgres::connect(&server, NoTls).await.unwrap();
+        tokio::spawn(connection);
+        client
+            .batch_execute(&format!("SET search_path = {schema}; SET TimeZone = UTC"))
+            .await
+            .unwrap();
+        Self { server, schema, client }
+    }
+
+    /// A second connection.
+    pub async fn another(&self) -> Self {
+        Self::connect(self.server.clone(), self.schema.clone()).await
+    }
+
     pub fn url(&self) -> String {
-        format!("{}?sslmode=disable&options=-csearch_path%3D{}", server_url(), self.schema)
+        format!("{}?sslmode=disable&options=-csearch_path%3D{}", self.server, self.schema)
     }
 
     pub fn url_through(&self, proxy: &Proxy) -> String {

@@ -112,6 +112,13 @@ impl Topic {
         flush(&self.writer);
     }
 
+    /// Sends a key, which is also its value, to the first partition with this stamp.
+    pub fn send_stamped(&self, key: &str, stamp: i64) {
+        let record = BaseRecord::to(&self.name).partition(0).key(key).payload(key).timestamp(stamp);
+        self.writer.send(record).unwrap();
+        flush(&self.writer);
+    }
+
     /// Sends these numbers as values, spread over the partitions and that many keys.
     pub fn fill(&self, numbers: std::ops::Range<usize>, keys: usize) {
         self.send(numbers.map(|n| {

@@ -27,6 +27,10 @@ pub fn millis(count: u64) -> Duration {
     Duration::from_millis(count)
 }
 
+pub fn wall() -> i64 {
+    jiff::Timestamp::now().as_millisecond()
+}
+
 pub fn quick_retry(attempts: u32) -> Retry {
     Retry { attempts, backoff: millis(10), max_backoff: millis(50) }
 }

@@ -32,6 +32,32 @@ impl Site {
         ))
     }
 
+    /// An app of the topic's name with these tables, in which `TOPIC` stands for that name.
+    pub fn of(topic: &Topic, tables: &str) -> Self {
+        let (name, brokers) = (&topic.name, brokers());
+        let head =
+            format!("app = '{name}'\nadmin.listen = '127.0.0.1:0'\n[kafka]\nbrokers = '{brokers}'");
+        Self::new(&format!("{head}\n{QUICK_GROUP}\n{}", tables.replace("TOPIC", name)))
+    }
+
+    pub fn edit(&self, from: &str, to: &str) {
+        let appdata = fs::read_to_string(self.path("appdata.toml")).unwrap();
+        assert!(appdata.contains(from));
+        fs::write(self.path("appdata.toml"), appdata.replace(from, to)).unwrap();
+    }
+
+    /// None if the file is missing.
+    pub fn lines(&self, name: &str) -> Vec<String> {
+        fs::read_to_string(self.path(name)).unwrap_or_default().lines().map(Into::into).collect()
+    }
+
+    pub async fn run_with_input(&self, arguments: &str, input: &str) -> Ended {
+        fs::write(self.path("stdin"), input).unwrap();
+        Process::spawn(self.command(arguments).stdin(File::open(self.path("stdin")).unwrap()), None)
+            .ended()
+            .await
+    }
+
     /// Adds lines such as `output = 'x'` to the job.
     pub fn and(self, lines: &str) -> Self {
         let lines: String = lines.lines().map(|line| format!("jobs.job.{line}\n")).collect();
@@ -119,6 +145,14 @@ impl Process {
 
     pub async fn logs(&self, words: &str) {
         eventually(&format!("the log says {words}"), || self.stderr().contains(words)).await;
+    }
+
+    pub async fn prints(&self, lines: usize) -> Vec<String> {
+        eventually(&format!("it prints {lines} lines"), || {
+            self.stdout().matches('\n').count() >= lines
+        })
+        .await;
+        self.stdout().lines().map(Into::into).collect()
     }
 
     pub fn signal(&self, signal: Signal) {

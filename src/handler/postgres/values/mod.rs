@@ -4,6 +4,8 @@ mod array;
 mod numeric;
 mod time;
 
+pub(crate) use time::MICROS_SINCE_1970;
+
 use std::borrow::Cow;
 
 use base64::Engine;

@@ -8,7 +8,7 @@ use super::{Misfit, numeric};
 use crate::handler::EpochUnit;
 
 const EPOCH: Date = jiff::civil::date(2000, 1, 1);
-const MICROS_SINCE_1970: i64 = 946_684_800_000_000;
+pub(crate) const MICROS_SINCE_1970: i64 = 946_684_800_000_000;
 
 fn micros(time: SignedDuration) -> i64 {
     time.as_secs() * 1_000_000 + i64::from(time.subsec_nanos() + 500).div_euclid(1000)

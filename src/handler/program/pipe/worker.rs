@@ -40,7 +40,7 @@ impl Worker {
         calls: Calls,
         timeout: Duration,
     ) -> Result<Arc<Self>, Failure> {
-        let (child, stdin, stdout) = launcher.start()?;
+        let (child, stdin, stdout) = launcher.start(&[])?;
         let shared = Arc::new(Shared { calls: calls.into(), kill: Notify::new() });
         let (this, log, mut supervisor) = (shared.clone(), launcher.log.clone(), JoinSet::new());
         supervisor.spawn(async move {

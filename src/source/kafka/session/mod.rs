@@ -202,7 +202,7 @@ impl Session {
         match event {
             Event::Group(GroupEvent::Wake) => return,
             Event::Queue(Signal::Room) if !self.backpressure.any_paused => return,
-            Event::Queue(Signal::Room) => {}
+            Event::Queue(Signal::Room | Signal::Hold) => {}
             Event::Group(GroupEvent::Assign(origins)) => self.assign(origins, now),
             Event::Group(GroupEvent::Revoke(origins)) => self.revoke(origins, now),
             Event::Group(GroupEvent::Committed(results)) => self.commit_ended(results, now),
@@ -237,7 +237,11 @@ impl Session {
         }
         self.open_due(now);
         self.take_turns(now);
-        self.steer(now);
+        if self.intake.is_held() {
+            self.let_go(now)
+        } else {
+            self.steer(now)
+        }
         self.mind_rebalances(now);
         self.flush_at_goals(now);
         self.hurry_leavers(now);

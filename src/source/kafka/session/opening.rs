@@ -7,11 +7,11 @@ use futures_util::StreamExt;
 
 use super::{End, Event, Session};
 use crate::model::Problem;
+use crate::policy::reopen_delay;
 use crate::queue::Key;
 use crate::record::Origin;
 use crate::source::kafka::open::Opening;
 use crate::source::kafka::partition::{Flow, Partition, Reader, State};
-use crate::source::reopen_delay;
 
 const OPENINGS_AT_ONCE: usize = 16;
 

@@ -130,15 +130,25 @@ impl Session {
     fn offer_waiting(&mut self, now: Instant) -> bool {
         let (Backpressure { waiting, refused_since, streak, spare, .. }, mut refusal) =
             (&mut self.backpressure, None);
+        let mut early = Vec::new();
         waiting.retain(|origin| {
             let reader = self.partitions.get_mut(origin).and_then(Partition::reader);
-            let reader = reader.filter(|reader| !reader.pending.is_empty());
-            let refused = reader.and_then(|reader| reader.offer(spare).err());
+            let Some(reader) = reader.filter(|it| !it.pending.is_empty()) else { return false };
+            let refused = reader.offer(spare).err();
+            if let Some(Refusal::Early(until)) = refused {
+                reader.halt(Flow::Paused(until));
+                early.push(origin.clone());
+                return false;
+            }
             refusal = refused.or(refusal);
             refused.is_some()
         });
+        if !early.is_empty() {
+            self.consumer.pause(&early);
+            self.chores_at = now;
+        }
         let patience = match refusal {
-            None => {
+            None | Some(Refusal::Early(_)) => {
                 (*refused_since, *streak) = (None, 0);
                 return true;
             }
@@ -161,6 +171,23 @@ impl Session {
         self.consumer.pause(&paused);
         self.wake_at(now + LOOK_AGAIN);
         true
+    }
+
+    /// While the job is held, its records are better left in Kafka.
+    pub(super) fn let_go(&mut self, now: Instant) {
+        let mut paused = Vec::new();
+        for (origin, partition) in &mut self.partitions {
+            let Some(reader) = partition.reader().filter(|it| !it.is_leaving()) else { continue };
+            paused.extend((!matches!(reader.flow, Flow::Paused(_))).then(|| origin.clone()));
+            reader.halt(Flow::Paused(now));
+            // Back at its last commit's offset, a reader would take that commit to be whole.
+            if !self.commits.is_in_flight(origin)
+                && let Some(offset) = reader.claim.rewind()
+            {
+                (reader.next, reader.committed) = (offset, None);
+            }
+        }
+        self.consumer.pause(&paused);
     }
 
     /// Starts fetching for the partitions that should be.

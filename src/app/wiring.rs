@@ -1,0 +1,48 @@
+//! A job's ties to its source, to the fleet and to its destination.
+
+use std::sync::Arc;
+
+use super::{Config, Job};
+use crate::fleet::Fleet;
+use crate::handler::{Output, Setup};
+use crate::kafka::{Cluster, DeadLetterTopic, TopicWriter};
+use crate::model::Destination;
+use crate::source::{Feed, Puller};
+
+pub(crate) struct Wiring {
+    pub feed: Option<Arc<Feed>>,
+    pub puller: Option<Arc<Puller>>,
+    /// Unless it is needed only if an operator skips a record.
+    pub dead_letters: Option<Arc<DeadLetterTopic>>,
+    pub destination: Option<Arc<dyn Destination>>,
+}
+
+impl Wiring {
+    pub fn of(job: &Job, config: &Config, fleet: &Arc<Fleet>) -> Self {
+        let cluster = &fleet.topic.cluster;
+        let dead_letters =
+            job.dead_letter_topic_in(&config.app).filter(|_| job.expects_dead_letters());
+        let dead_letters = dead_letters.map(|name| DeadLetterTopic::new(cluster, job.id(), &name));
+        let output =
+            job.output.as_ref().map(|topic| Output::Topic(TopicWriter::new(cluster, topic)));
+        let setup = Setup { job: job.id(), policy: &job.policy, cluster, output };
+        let puller = |source| Puller::new(fleet, job.id(), source, job.policy.rate, job.takes_runs);
+        Self {
+            feed: Self::feed(job, config, cluster, dead_letters.clone()),
+            puller: job.pull.clone().map(puller),
+            dead_letters,
+            destination: job.handler.as_ref().map(|handler| handler.destination(&setup)),
+        }
+    }
+
+    pub(super) fn feed(
+        job: &Job,
+        config: &Config,
+        cluster: &Arc<Cluster>,
+        dead_letters: Option<Arc<DeadLetterTopic>>,
+    ) -> Option<Arc<Feed>> {
+        let (source, drain_timeout) =
+            (job.kafka_source(&config.app)?, config.scheduler.drain_timeout);
+        Some(Feed::new(cluster, job.id(), source, dead_letters, job.until_drained, drain_timeout))
+    }
+}

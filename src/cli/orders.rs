@@ -1,0 +1,167 @@
+//! The commands that reach the whole fleet through Kafka: `pause`, `resume`, `fire`, `submit` and
+//! `skip`.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::json;
+use serde_json::value::RawValue;
+use tokio::time::timeout;
+
+use super::input::read_values;
+use super::{Done, Failed, find, find_job};
+use crate::app::{Config, Wiring};
+use crate::calendar::{Millis, wall};
+use crate::fleet::{Fleet, Order, TRIGGERS, keys};
+use crate::kafka::{Letter, blocking};
+use crate::queue::Skip;
+use crate::record::Origin;
+
+/// Enough for the triggers to move from a copy that has died.
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(20);
+/// What the producer can hold at once.
+const VALUES_AT_ONCE: usize = 10_000;
+/// An order to skip is cleared away by the first other one after thirty days.
+const SKIP_LIFE: Millis = 30 * 86_400_000;
+
+#[derive(clap::Args)]
+pub(super) struct Subject {
+    /// The job's name
+    job: String,
+    /// It is the name of a trigger
+    #[arg(long)]
+    trigger: bool,
+}
+
+pub(super) async fn set_paused(
+    config: &Config,
+    subject: &Subject,
+    is_paused: bool,
+) -> Result<Done, Failed> {
+    let (Subject { job: name, trigger }, fleet) = (subject, config.fleet());
+    let (kind, key) = match trigger {
+        true => ("trigger", keys::trigger_pause(find_trigger(config, name)?)),
+        false => ("job", keys::job_pause(find_job(config, name)?.id())),
+    };
+    fleet.open(is_paused).await?;
+    let is_changed = fleet.look(|board| board.entry(&key).is_some()) != is_paused;
+    if is_changed {
+        fleet.set_paused(&key, is_paused).await?;
+    }
+    let state = match (is_paused, is_changed) {
+        (true, true) => "is paused",
+        (true, false) => "was paused already",
+        (false, true) => "is resumed",
+        (false, false) => "was not paused",
+    };
+    let text = format!("The {kind} `{name}` {state}.");
+    Ok(Done { text, json: json!({ kind: name, "paused": is_paused, "changed": is_changed }) })
+}
+
+fn find_trigger<'a>(config: &'a Config, name: &str) -> Result<&'a str, Failed> {
+    Ok(&find("trigger", name, &config.triggers, |trigger| &trigger.name)?.name)
+}
+
+pub(super) async fn fire(config: &Config, name: &str) -> Result<Done, Failed> {
+    let (trigger, fleet) = (find_trigger(config, name)?.to_owned(), config.fleet());
+    fleet.open(true).await?;
+    let key = format!("{}{:032x}", keys::ORDERS, fastrand::u128(..));
+    fleet.put(&key, &Order { trigger, answer: None }).await?;
+    let answered = fleet.until(|board| match board.all::<Order>(&key).next()?.2.answer {
+        None if board.is_offered(TRIGGERS) => None,
+        answer => Some(answer),
+    });
+    let answer = timeout(ANSWER_TIMEOUT, answered).await.ok().flatten();
+    if answer.is_some() {
+        fleet.remove(&key).await?;
+    }
+    let waits = "no copy has answered, so it fires when one runs";
+    let json = json!({ "trigger": name, "answered": answer.is_some() });
+    let answer = answer.unwrap_or(Ok(waits.into())).map_err(Failed::Running)?;
+    Ok(Done { text: format!("`{name}`: {answer}."), json })
+}
+
+/// A run's value is JSON, so any other line becomes a string.
+pub(super) fn as_run(value: String) -> String {
+    if serde_json::from_str::<&RawValue>(&value).is_ok() { value } else { json!(value).to_string() }
+}
+
+pub(super) async fn submit(config: &Config, name: &str, key: Option<&str>) -> Result<Done, Failed> {
+    let feed = Wiring::of(find_job(config, name)?, config, &config.fleet()).feed;
+    let Some(runs) = feed.and_then(|feed| feed.runs.clone()) else {
+        return Err(Failed::Usage(format!(
+            "`{name}` has a source; only a job without one takes runs"
+        )));
+    };
+    let values = read_values(Path::new("-"))?;
+    if values.is_empty() {
+        return Err(Failed::Usage("stdin has no value; give one a line, or JSON objects".into()));
+    }
+    runs.ready().await?;
+    let (topic, mut ids) = (&runs.name, Vec::new());
+    for values in values.chunks(VALUES_AT_ONCE) {
+        let letter = |value: &String| Letter {
+            topic,
+            partition: None,
+            key,
+            value: Some(as_run(value.clone()).into()),
+        };
+        let places = runs.cluster.post(&Vec::from_iter(values.iter().map(letter))).await;
+        let sure = ids.len();
+        let places = places.map_err(|it| {
+            it.about(format!("the first {sure} runs are submitted, and perhaps more"))
+        })?;
+        ids.extend(places.iter().map(|it| format!("{topic}/{}/{}", it.partition, it.offset)));
+    }
+    Ok(Done { text: ids.join("\n"), json: json!({ "job": name, "runs": ids }) })
+}
+
+fn parse_id(id: &str) -> Option<Skip> {
+    let [topic, partition, offset] = id.trim().split('/').collect::<Vec<_>>()[..] else {
+        return None;
+    };
+    let (partition, offset) = (partition.parse().ok()?, offset.parse().ok()?);
+    Some(Skip { topic: topic.to_owned(), partition, offset, topic_id: None })
+}
+
+pub(super) async fn skip(config: &Config, name: &str, id: &str) -> Result<Done, Failed> {
+    let (job, fleet) = (find_job(config, name)?, config.fleet());
+    let malformed =
+        || Failed::Usage("give the record's id as the log does, like orders/3/1042".into());
+    let mut skip = parse_id(id).ok_or_else(malformed)?;
+    let unknown = || Failed::Running(format!("`{name}` has no unfinished record {id}"));
+    let Wiring { feed, .. } = Wiring::of(job, config, &fleet);
+    match (feed, &job.pull) {
+        (Some(feed), _) => {
+            let (origin, offset) =
+                (Origin { topic: skip.topic.clone(), partition: skip.partition }, skip.offset);
+            let topic_id = blocking(move || feed.find_unfinished(&origin, offset))
+                .await?
+                .ok_or_else(unknown)?;
+            skip.topic_id = Some(format!("{topic_id:x}"));
+        }
+        (_, Some(pull))
+            if skip.topic == name && (0..pull.shards as i32).contains(&skip.partition) => {}
+        _ => return Err(unknown()),
+    }
+    fleet.open(true).await?;
+    forget_skips(&fleet, name, wall() - SKIP_LIFE).await?;
+    let Skip { topic, partition, offset, .. } = &skip;
+    fleet.put(&format!("{}{topic}/{partition}/{offset}", keys::skips(name)), &skip).await?;
+    let text = format!("{id} goes to dead letters in place of its next attempt.");
+    Ok(Done { text, json: json!({ "job": name, "record": id }) })
+}
+
+pub(super) async fn forget_skips(
+    fleet: &Arc<Fleet>,
+    job: &str,
+    before: Millis,
+) -> Result<(), Failed> {
+    let is_old =
+        |key: &&String| fleet.look(|board| board.entry(key).is_some_and(|it| it.time < before));
+    for key in fleet.look(|board| board.keys(&keys::skips(job))).iter().filter(is_old) {
+        fleet.remove(key).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,157 @@
+//! The latest entry under each key, and what follows from them. Nothing here does I/O.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+
+use super::entries::{Member, Progress, Request, decode, keys};
+use crate::calendar::{Millis, between};
+use crate::model::Problem;
+use crate::policy::Pace;
+use crate::record::Offset;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Sight {
+    #[default]
+    Unknown,
+    /// There is no state topic, or none that this user may read.
+    Absent,
+    /// It has been read to its end at least once.
+    Read,
+}
+
+pub(crate) struct Entry {
+    pub offset: Offset,
+    /// By the broker's clock.
+    pub time: Millis,
+    value: Box<[u8]>,
+}
+
+struct Line {
+    rate: String,
+    pace: Pace,
+    /// What this copy's last request must wait.
+    own_wait: Option<Duration>,
+}
+
+#[derive(Default)]
+pub(crate) struct Board {
+    pub sight: Sight,
+    pub problem: Option<Problem>,
+    pub(super) topic_id: u128,
+    pub(super) next: Offset,
+    /// That of the last entry. All readers so agree on who is alive.
+    pub time: Millis,
+    entries: BTreeMap<String, Entry>,
+    lines: BTreeMap<String, Line>,
+}
+
+impl Board {
+    pub(super) fn new(sight: Sight, topic_id: u128) -> Self {
+        Self { sight, topic_id, ..Self::default() }
+    }
+
+    /// Returns whether it is of interest to any but its writer. `me` is this copy.
+    pub(super) fn apply(
+        &mut self,
+        (offset, time): (Offset, Millis),
+        key: &str,
+        value: Option<&[u8]>,
+        me: &str,
+    ) -> bool {
+        if offset < self.next {
+            return false;
+        }
+        (self.next, self.time) = (offset + 1, time);
+        if let Some(job) = key.strip_prefix(keys::RATES) {
+            let request = value.and_then(|value| decode(key, value).ok());
+            request.into_iter().for_each(|request| self.line_up(job, request, me));
+            return false;
+        }
+        match value {
+            Some(value) => {
+                self.entries.insert(key.into(), Entry { offset, time, value: value.into() })
+            }
+            None => self.entries.remove(key),
+        };
+        true
+    }
+
+    fn line_up(&mut self, job: &str, request: Request, me: &str) {
+        let [cost, credit, backlog] =
+            [request.cost_nanos, request.credit_nanos, request.backlog_nanos]
+                .map(Duration::from_nanos);
+        let time = between(0, self.time);
+        let new =
+            || Line { rate: request.rate.clone(), pace: Pace::new(time, backlog), own_wait: None };
+        let line = self.lines.entry(job.to_owned()).or_insert_with(new);
+        if line.rate != request.rate {
+            *line = Line { own_wait: line.own_wait, ..new() };
+        }
+        let wait = line.pace.reserve(time, cost, credit);
+        if request.copy == me {
+            line.own_wait = Some(wait);
+        }
+    }
+
+    pub(super) fn backlog(&self, job: &str, rate: &str) -> Duration {
+        let line = self.lines.get(job).filter(|line| line.rate == rate);
+        line.map_or(Duration::ZERO, |line| line.pace.backlog(between(0, self.time)))
+    }
+
+    pub(super) fn own_wait(&self, job: &str) -> Option<Duration> {
+        self.lines.get(job)?.own_wait
+    }
+
+    pub fn entry(&self, key: &str) -> Option<&Entry> {
+        self.entries.get(key)
+    }
+
+    fn under(&self, prefix: &str) -> impl Iterator<Item = (&String, &Entry)> {
+        self.entries.range(prefix.to_owned()..).take_while(move |(key, _)| key.starts_with(prefix))
+    }
+
+    pub fn keys(&self, prefix: &str) -> Vec<String> {
+        self.under(prefix).map(|(key, _)| key.clone()).collect()
+    }
+
+    /// Leaves out what cannot be read.
+    pub fn all<T: DeserializeOwned>(
+        &self,
+        prefix: &str,
+    ) -> impl Iterator<Item = (&String, &Entry, T)> {
+        self.under(prefix).filter_map(|(key, it)| Some((key, it, decode(key, &it.value).ok()?)))
+    }
+
+    /// Each copy's name and entry, and for how many leases it has been silent at `time`.
+    pub(super) fn members(&self, time: Millis) -> impl Iterator<Item = (&str, Member, u64)> {
+        self.all::<Member>(keys::COPIES).map(move |(key, entry, member)| {
+            // The broker's clock may also have been set back.
+            let silence = time.abs_diff(entry.time) / member.lease.max(1).unsigned_abs();
+            (&key[keys::COPIES.len()..], member, silence)
+        })
+    }
+
+    /// Whether a copy that is alive does this work, or could.
+    pub fn is_offered(&self, work: &str) -> bool {
+        let is_busy =
+            |it: &Member| it.offers.contains_key(work) || it.holds.iter().any(|it| it.0 == work);
+        self.members(self.time).any(|(_, member, silence)| silence == 0 && is_busy(&member))
+    }
+
+    pub fn last_wake(&self, job: &str) -> Option<Offset> {
+        Some(self.entry(&keys::wake(job))?.offset)
+    }
+
+    pub fn progress(&self, job: &str, shard: u32) -> Result<Option<Progress>, Problem> {
+        let prefix = keys::shard(job, shard);
+        self.under(&prefix).last().map(|(key, entry)| decode(key, &entry.value)).transpose()
+    }
+
+    /// Whether `holds` is true of all of a job's shards.
+    pub fn all_shards(&self, job: &str, shards: u32, holds: impl Fn(&Progress) -> bool) -> bool {
+        (0..shards)
+            .all(|shard| self.progress(job, shard).is_ok_and(|it| it.is_some_and(|it| holds(&it))))
+    }
+}
