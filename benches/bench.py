@@ -13,9 +13,11 @@ from contestants import OUTPUT, WAIT_MS, WORK, Contestants, Topic, install_peers
 from process import Run
 from services import Copies, Programs, Webhooks
 from tables import Tables
+from timed import TRIGGERS, Timed
 
 ROWS = ["dispatch", "wait", "skew", "file", "envelope", "postgres", "http", "kafka", "python"]
 ROWS += ["upsert", "lines", "exec", "large", "latency", "idle", "memory", "scale"]
+ROWS += ["ticks", "rate", "table"]
 PYTHON_BATCH = 500
 MEMORY_MIB = 192
 OURS = "Kollector"
@@ -250,6 +252,52 @@ class Bench:
         self.judge("ms added at the 99th percentile", added, most=1)
         self.judge_memory(results[OURS])
 
+    def ticks(self) -> None:
+        timed, periods = Timed(self.run), range(20_000, 20_000 + TRIGGERS)
+        runs = {
+            "spread over the minute's seconds": timed.ticks(
+                lambda n: f'quartz = "{n % 60} * * * * ?"', TRIGGERS / 60, 120
+            ),
+            "each with a period of its own": timed.ticks(
+                lambda n: f'every = "{periods[n]}ms"', sum(1000 / it for it in periods), 60
+            ),
+        }
+        for name, run in runs.items():
+            print(f"  {name}: p50 {run.facts['p50']:.1f} ms")
+            self.judge("ms at the 99th percentile", run.facts["p99"], most=50)
+        together = timed.ticks(lambda _: 'every = "5s"', TRIGGERS / 5, 20)
+        print("  all at once: p50 {p50:.0f} ms, p99 {p99:.0f} ms".format(**together.facts))
+        self.judge_memory([*runs.values(), together])
+
+    def rate(self) -> None:
+        one_busy = [self.run.produce(1, 100_000), self.run.produce(15, 0)]
+        for name, (topics, rate) in {
+            "16 busy partitions": ([self.orders], 1000),
+            "one busy partition of 16": (one_busy, 1000),
+            "a slow rate": ([self.orders], 10),
+            "a high rate": ([self.orders], 100_000),
+        }.items():
+            run = Timed(self.run).rate(topics, rate, 30)
+            print(f"  {name}, {rate:,} a second")
+            self.judge("share of the rate", run.facts["share"], least=0.95)
+            self.judge("seconds of the rate in the largest burst", run.facts["burst"], most=1)
+            self.judge_memory([run])
+
+    def table(self) -> None:
+        self.tables.fill(self.orders)
+        copy_to = partial(self.tables.copy_to, self.orders)
+        results = self.interleave(
+            {
+                OURS: lambda: self.tables.pull(self.orders),
+                "COPY TO, text": lambda: copy_to("text"),
+                "COPY TO, binary": lambda: copy_to("binary"),
+            }
+        )
+        ours, *copies = map(middle, results.values())
+        print(f"  {median(run.seconds for run in results[OURS]):.1f} s from launch to exit")
+        self.judge("share of the faster COPY TO", ours / max(copies), least=0.5)
+        self.judge_memory(results[OURS])
+
     def idle(self) -> None:
         idle = self.run.idle(self.run.produce(16, 0))
         self.judge("percent of a core, ten jobs", idle.facts["percent"], most=0.5)
@@ -274,6 +322,8 @@ def main() -> None:
         getattr(bench, row)()
         for folder in [OUTPUT, *WORK.glob("lines-*")]:
             shutil.rmtree(folder, ignore_errors=True)
+        for file in WORK.glob("*.toml"):
+            file.unlink()
     raise SystemExit(f"{bench.missed} targets missed" if bench.missed else 0)
 
 

@@ -45,6 +45,10 @@ def fresh_output() -> Path:
     return OUTPUT
 
 
+def file_handler(encoding: str) -> str:
+    return f'type = "file", path = "{fresh_output().name}", encoding = "{encoding}"'
+
+
 def timed_whole(run: Run, records: int) -> Run:
     run.facts.update(records=records, rate=records / run.seconds)
     return run
@@ -118,14 +122,18 @@ class Contestants:
         more: str = "",
         values: str = "bytes",
     ) -> Process:
-        lines = [f'app = "bench-{uuid.uuid4().hex[:8]}"', f'kafka.brokers = ["{self.brokers}"]']
-        lines += ['admin.listen = "127.0.0.1:0"', more]
-        source = f'type = "kafka", topics = ["{topic.name}"], format = "{values}"'
+        lines, source = [more], f'type = "kafka", topics = ["{topic.name}"], format = "{values}"'
         for job in range(jobs):
             lines.append(f"jobs.j{job}.source = {{ {source} }}")
             lines.append(f"jobs.j{job}.handler = {{ {handler} }}")
-        (WORK / "appdata.toml").write_text("\n".join(lines))
-        command = [TARGET / "release/kollector", "run", "-c", WORK / "appdata.toml"]
+        return self.launch(lines, flags)
+
+    def launch(self, lines: list[str], flags: str = "", app: str = "") -> Process:
+        name = f"bench-{uuid.uuid4().hex[:8]}"
+        head = [f'app = "{app or name}"', f'kafka.brokers = ["{self.brokers}"]']
+        file = WORK / f"{name}.toml"
+        file.write_text("\n".join([*head, 'admin.listen = "127.0.0.1:0"', *lines]))
+        command = [TARGET / "release/kollector", "run", "-c", file]
         return Process(["env", "KOLLECTOR_LOG=error", *command, *flags.split()])
 
     def draining(
@@ -138,9 +146,10 @@ class Contestants:
         return Process([PYTHON, script, self.brokers, topic.name, json.dumps(route)])
 
     def kollector_files(self, topic: Topic, encoding: str) -> Run:
+        return self.timed_files(topic, self.draining(topic, file_handler(encoding)))
+
+    def timed_files(self, topic: Topic, process: Process) -> Run:
         """Timed from a tenth of its bytes until its last file is synced and moved into place."""
-        handler = f'type = "file", path = "{fresh_output().name}", encoding = "{encoding}"'
-        process = self.draining(topic, handler)
         growth = process.watch_writes(quiet_seconds=math.inf)
         run = process.wait()
         self.check_output(topic)

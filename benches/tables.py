@@ -1,11 +1,19 @@
-"""Contestants that write to PostgreSQL."""
+"""Contestants that write to PostgreSQL, or read from it."""
 
 import signal
 import subprocess
 import time
 from collections.abc import Callable
 
-from contestants import WORK, Contestants, Topic, timed_from_a_tenth, timed_whole
+from contestants import (
+    WORK,
+    Contestants,
+    Topic,
+    file_handler,
+    fresh_output,
+    timed_from_a_tenth,
+    timed_whole,
+)
 from process import Process, Run, follow, require
 
 COLUMNS = {
@@ -94,3 +102,18 @@ class Tables:
         for file in files:
             file.unlink()
         return timed_whole(run, topic.records)
+
+    def fill(self, topic: Topic) -> None:
+        """With the topic's orders, stored by their ids as in a table that has grown by itself."""
+        self.kollector(topic)
+        self.ask("ALTER TABLE orders ADD PRIMARY KEY (order_id); SELECT 1")
+        self.ask("CLUSTER orders USING orders_pkey; VACUUM ANALYZE orders; CHECKPOINT; SELECT 1")
+
+    def pull(self, topic: Topic) -> Run:
+        source = f'type = "postgres", url = "{self.url}", table = "orders", cursor = "order_id"'
+        job = f"jobs.job = {{ source = {{ {source} }}, handler = {{ {file_handler('value')} }} }}"
+        return self.run.timed_files(topic, self.run.launch([job], "--until-drained"))
+
+    def copy_to(self, topic: Topic, form: str) -> Run:
+        copy = f"\\copy orders TO {fresh_output() / 'rows'} (FORMAT {form})"
+        return timed_whole(Process([*self.psql, "-c", copy]).wait(), topic.records)

@@ -5,14 +5,13 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use super::{BOARD, Board, Fleet, Sight};
-use crate::kafka::Tail;
+use crate::kafka::{Extent, Tail};
 use crate::model::Problem;
 use crate::record::Origin;
 
 /// How often a missing topic is looked for: the first `pause` of an app creates it.
 const LOOK_AGAIN: Duration = Duration::from_secs(3);
 const TROUBLE_DELAY: Duration = Duration::from_millis(500);
-const LONGEST_SLEEP: Duration = Duration::from_secs(2);
 
 pub(super) fn start(fleet: &Arc<Fleet>) {
     let (weak, nudges) = (Arc::downgrade(fleet), fleet.nudges.1.clone());
@@ -41,7 +40,10 @@ fn follow(weak: &Weak<Fleet>) -> Option<Duration> {
     // Compaction may have removed deletions that an earlier reader missed, so each starts afresh.
     let mut unshown = Some(Board::new(Sight::Read, topic_id));
     loop {
-        let (records, fleet) = (tail.read(LONGEST_SLEEP), weak.upgrade()?);
+        // An empty topic is read before any fetch.
+        let is_first = unshown.is_some() && tail.has_reached_end();
+        let (records, fleet) =
+            (if is_first { Ok(Vec::new()) } else { tail.read() }, weak.upgrade()?);
         let Ok(records) = records.map_err(|problem| fleet.report(Some(problem))) else {
             fleet.topic.doubt();
             return Some(TROUBLE_DELAY);
@@ -95,6 +97,9 @@ impl Fleet {
             return Ok(None);
         };
         let origin = Origin { topic: name, partition: BOARD };
-        Ok(Some((Tail::new(&self.topic.cluster, &origin.topic, &origin, None)?, topic.id)))
+        Ok(Some((
+            Tail::new(&self.topic.cluster, &origin.topic, &origin, (None, Extent::Endless))?,
+            topic.id,
+        )))
     }
 }

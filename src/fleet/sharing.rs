@@ -121,6 +121,7 @@ impl Fleet {
                 Some(joined) = tasks.join_next() => match joined {
                     Ok((part, epoch, result)) => {
                         running.retain(|of, it| (*of, it.epoch) != (part, epoch));
+                        tracing::info!(job = journal.job(), part, "handed over");
                         self.release(work, part, epoch);
                         if let Err(problem) = result {
                             (ended, deadline) = (Err(problem), deadline.or(Some(Instant::now() + drain_timeout)));

@@ -67,17 +67,19 @@ impl Consumer {
         cluster: &Cluster,
         group: &str,
         (records, bytes): (usize, usize),
+        fetch_wait: Option<Duration>,
         listener: impl Fn(GroupEvent) + Send + Sync + 'static,
     ) -> Result<Self, Problem> {
         // These count compressed bytes, and a fetch in flight overshoots the prefetch's limit.
         let fetch = (bytes / 32).clamp(128 << 10, 32 << 20);
-        let own = [
+        let mut own = vec![
             ("group.id", group.to_owned()),
             ("queued.min.messages", (records / 5).clamp(100, 1_000_000).to_string()),
             ("queued.max.messages.kbytes", (bytes / 8 / 1024).clamp(64, 1 << 20).to_string()),
             ("fetch.max.bytes", fetch.to_string()),
             ("max.partition.fetch.bytes", (fetch / 4).to_string()),
         ];
+        own.extend(fetch_wait.map(|wait| ("fetch.wait.max.ms", wait.as_millis().to_string())));
         let (shared, listener): (_, Listener) = (&cluster.shared, Arc::new(listener));
         let config = shared.settings.client_config(
             Role::Consumer,
@@ -101,7 +103,7 @@ impl Consumer {
 
     /// One that only asks about a group, and that nobody polls.
     pub fn observer(cluster: &Cluster, group: &str) -> Result<Self, Problem> {
-        let mut observer = Self::new(cluster, group, (0, 0), drop)?;
+        let mut observer = Self::new(cluster, group, (0, 0), None, drop)?;
         observer.is_observer = true;
         // An OAUTHBEARER token is asked for in a callback.
         observer.serve();

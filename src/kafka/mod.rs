@@ -26,7 +26,7 @@ pub(crate) use own_topic::OwnTopic;
 pub(crate) use post::{Letter, Place, Transactions};
 pub(crate) use rdkafka::error::RDKafkaErrorCode as Code;
 pub use settings::KafkaSettings;
-pub(crate) use tail::Tail;
+pub(crate) use tail::{Extent, Tail};
 pub(crate) use writer::TopicWriter;
 
 use crate::model::Problem;

@@ -2,34 +2,25 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use super::ticks::Memory;
 use crate::fleet::{Fleet, TICKS, decode, encode, keys};
-use crate::kafka::{Letter, Tail, Transactions};
+use crate::kafka::{Extent, Letter, Tail, Transactions};
 use crate::model::Problem;
 use crate::record::Origin;
-
-/// How long reading may go without a record.
-const PATIENCE: Duration = Duration::from_secs(15);
 
 /// By name. One that cannot be read stops only its own trigger.
 pub(super) type Memories = BTreeMap<String, Result<Memory, Problem>>;
 
 fn read(fleet: &Fleet) -> Result<Memories, Problem> {
     let origin = Origin { topic: fleet.topic.name.clone(), partition: TICKS };
-    let mut tail = Tail::new(&fleet.topic.cluster, &origin.topic, &origin, None)?;
-    let (mut latest, mut deadline) = (BTreeMap::new(), Instant::now() + PATIENCE);
+    let mut tail =
+        Tail::new(&fleet.topic.cluster, &origin.topic, &origin, (None, Extent::Present))?;
+    let mut latest = BTreeMap::new();
     while !tail.has_reached_end() {
-        if Instant::now() > deadline {
-            return Err(Problem::passing(format!(
-                "no record of {origin} came within {PATIENCE:?}"
-            )));
-        }
-        for record in tail.read(PATIENCE)? {
+        for record in tail.read()? {
             let key = String::from_utf8_lossy(record.key().unwrap_or_default()).into_owned();
             latest.insert(key, record.value().map(<[u8]>::to_vec));
-            deadline = Instant::now() + PATIENCE;
         }
     }
     let memory = |(key, value): (String, Option<Vec<u8>>)| {

@@ -1,4 +1,4 @@
-//! Runs the examples on each handler's page, as they stand there.
+//! Runs the examples on the pages of the docs, as they stand there.
 
 use std::fs;
 
@@ -114,4 +114,38 @@ async fn postgres() {
         ["1|120.00", "2|NULL"]
     );
     assert_eq!((store.dead, mirror.dead), (0, 0));
+}
+
+#[cfg(feature = "postgres")]
+#[tokio::test(flavor = "multi_thread")]
+async fn pull() {
+    assert_shows("pull", "sh", "count.sh");
+    let setup =
+        blocks("pull", "sql").remove(0) + "INSERT INTO orders VALUES (1, 1.50, '2020-01-02')";
+    let database = Database::alone(&setup).await;
+    let [table, command] = run_examples("pull", &database.url()).await;
+    assert_eq!(
+        table.receipts,
+        [r#"{"order_id":1,"total":1.50,"updated_at":"2020-01-02T00:00:00Z"}"#]
+    );
+    assert_eq!(command.receipts, ["1", "2", "3"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn time() {
+    for example in blocks("time", "toml") {
+        Site::new(&format!("app = 'a'\n{example}")).run("check --offline").await.assert(0, ": ok");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn triggers() {
+    let orders = Topic::new(1).await;
+    orders.fill(0..2, 1);
+    let example = blocks("triggers", "toml").remove(0).replace("[\"orders\"]", "['TOPIC']");
+    let site = Site::of(&orders, &example.replace("path =", "roll.max_age = '3s', path ="));
+    site.run("fire nightly").await.assert(0, "");
+    let _copy = site.spawn("run");
+    eventually("the report is written", || !site.lines("count").is_empty()).await;
+    assert_eq!(site.lines("count")[0].trim(), "2");
 }

@@ -83,3 +83,44 @@ async fn a_dead_letter_of_version_1_that_runs_and_fails_again() {
     assert_eq!((letter.key(), letter.payload()), (Some(&b"k"[..]), Some(&b"v"[..])));
     assert!(letter.headers().unwrap().iter().map(|it| it.key).eq(sample.map(|(name, _)| name)));
 }
+
+#[cfg(feature = "postgres")]
+#[tokio::test(flavor = "multi_thread")]
+async fn a_state_topic_of_version_1() {
+    let (topic, sample) = topic_with(include_str!("../samples/state-1.txt")).await;
+    let settings = [("cleanup.policy", "compact"), ("message.timestamp.type", "LogAppendTime")];
+    let state = Topic::named(format!("{}.state", topic.name), 2, &settings).await;
+    let entries =
+        sample.lines().map(|line| line[2..].split_once(' ').map(|it| (&line[..1], it)).unwrap());
+    state.send(
+        entries.map(|(partition, (key, value))| {
+            (partition.parse().unwrap(), key.into(), value.into())
+        }),
+    );
+    let database = Database::alone("CREATE TABLE t AS SELECT generate_series(1, 3) AS id").await;
+    let (url, prints) = (database.url(), "handler = { type = 'stdout', encoding = 'value' }");
+    let site = Site::of(
+        &topic,
+        &format!(
+            "[jobs]
+             job = {{ source = {{ type = 'kafka', topics = 'TOPIC' }}, handler = {{ type = 'exec', command = 'true' }}, rate = '100/s' }}
+             pulled = {{ source = {{ type = 'postgres', url = '{url}', table = 't', cursor = 'id' }}, {prints} }}
+             paused = {{ {prints} }}
+             runs = {{ {prints} }}
+             [triggers]
+             once = {{ at = 2020-01-02, run = ['runs', 'paused'], overlap = 'allow' }}
+             paused = {{ every = '100ms', run = 'runs' }}"
+        ),
+    );
+    let copy = site.spawn("run");
+    eventually("the skip is obeyed", || topic.committed() == [20]).await;
+    let mut lines = copy.prints(4).await;
+    lines.sort();
+    let expected =
+        ["once@2020-01-01T00:00:00Z", "once@2020-01-02T00:00:00Z", "\"fire\"", "{\"id\":3}"];
+    assert!(
+        lines.len() == 4 && lines.iter().zip(expected).all(|(line, it)| line.contains(it)),
+        "{lines:?}"
+    );
+    assert_eq!(topic.dead_letters().len(), 1);
+}

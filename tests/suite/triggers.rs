@@ -50,7 +50,7 @@ async fn no_tick_fires_twice_while_its_owner_is_frozen_killed_and_stopped() {
     fires(&second).await;
     first.signal(Signal::CONT);
     first.logs("lost, since").await;
-    second.logs("handed over").await;
+    second.logs("handed over job=\":triggers\"").await;
     first.prints(first.stdout().lines().count() + 5).await;
     first.stop(Signal::KILL).await;
     second.prints(second.stdout().lines().count() + 30).await;

@@ -118,6 +118,7 @@ impl Feed {
             &self.cluster,
             &self.group,
             (share.records, share.bytes),
+            None,
             listener,
         )?);
         let survey = survey::run(self, intake, Arc::downgrade(&consumer), &events);

@@ -1,14 +1,11 @@
 //! Reading a few of a job's records, without joining its group.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use super::Feed;
-use crate::kafka::{Edge, Tail, blocking};
+use crate::kafka::{Edge, Extent, Tail, blocking};
 use crate::model::{Problem, Stream};
 use crate::record::{Offset, Record};
-
-const PATIENCE: Duration = Duration::from_secs(10);
 
 impl Feed {
     /// Up to `count` records that the job would take next, or its latest if it has no backlog.
@@ -29,8 +26,15 @@ impl Feed {
                     (unread.end - count as Offset).max(starts[origin])
                 };
                 if wanted > 0 && from < unread.end {
-                    let records =
-                        read(Tail::new(&self.cluster, &self.group, origin, Some(from))?, wanted)?;
+                    let records = read(
+                        Tail::new(
+                            &self.cluster,
+                            &self.group,
+                            origin,
+                            (Some(from), Extent::Present),
+                        )?,
+                        wanted,
+                    )?;
                     wanted -= records.len();
                     let topic_id = standing.topics.found[&origin.topic].id;
                     samples.push((
@@ -46,12 +50,9 @@ impl Feed {
 }
 
 fn read(mut tail: Tail, count: usize) -> Result<Vec<Record>, Problem> {
-    let (deadline, mut records) = (Instant::now() + PATIENCE, Vec::new());
+    let mut records = Vec::new();
     while records.len() < count && !tail.has_reached_end() {
-        if Instant::now() > deadline {
-            return Err(Problem::passing(format!("no record came within {PATIENCE:?}")));
-        }
-        records.extend(tail.read(PATIENCE)?);
+        records.extend(tail.read()?);
     }
     records.truncate(count);
     Ok(records)

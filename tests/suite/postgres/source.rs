@@ -9,13 +9,6 @@ use serde_json::Value;
 
 use crate::support::*;
 
-/// The source waits for all open transactions of its database, so each test has its own.
-async fn own_database(setup: &str) -> Database {
-    let name = format!("test_{:016x}", fastrand::u64(..));
-    Database::new("").await.rows(&format!("CREATE DATABASE {name}")).await;
-    Database::at(format!("{}/{name}", server_url().rsplit_once('/').unwrap().0), setup).await
-}
-
 fn reading(database: &Database, table: &str, cursor: &str) -> PullSource {
     let mut input = PostgresInput::new(&database.url(), table, cursor.split(',')).unwrap();
     input.settle = Duration::ZERO;
@@ -34,7 +27,7 @@ fn ids(seen: &Seen) -> Vec<i64> {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn rows_whose_cursors_tie_come_once_from_tables_and_views_in_any_shards() {
-    let database = own_database(
+    let database = Database::alone(
         "CREATE TABLE t (id int PRIMARY KEY, \"At\" timestamptz NOT NULL);
          INSERT INTO t SELECT n, '2020-01-01'::timestamptz + n % 3 * interval '1.5 us' FROM generate_series(1, 100) n;
          CREATE VIEW v AS SELECT * FROM t",
@@ -55,7 +48,7 @@ async fn rows_whose_cursors_tie_come_once_from_tables_and_views_in_any_shards() 
 
 #[tokio::test(flavor = "multi_thread")]
 async fn neither_a_late_commit_nor_a_row_of_next_year_makes_it_skip_one() {
-    let database = own_database(
+    let database = Database::alone(
         "CREATE TABLE t (id int, at timestamptz DEFAULT now());
          INSERT INTO t VALUES (0, now() + interval '1 year'), (1, now())",
     )
@@ -77,7 +70,7 @@ async fn neither_a_late_commit_nor_a_row_of_next_year_makes_it_skip_one() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn values_are_those_of_the_servers_own_json() {
-    let database = own_database(
+    let database = Database::alone(
         r#"CREATE DOMAIN amount AS numeric; CREATE TYPE mood AS ENUM ('ok');
            CREATE TABLE t (id int8 PRIMARY KEY, small int2, n amount, f float8, b bool, s varchar(9), c char(3), u uuid,
                            plain timestamp, zoned timestamptz, day date, j jsonb, list int[], m mood, bytes bytea);
@@ -107,7 +100,7 @@ async fn values_are_those_of_the_servers_own_json() {
 async fn a_table_that_cannot_be_followed_safely_is_refused() {
     let (topic, database) = (
         Topic::new(1).await,
-        own_database("CREATE TABLE t (id int, n int); INSERT INTO t VALUES (1, NULL)").await,
+        Database::alone("CREATE TABLE t (id int, n int); INSERT INTO t VALUES (1, NULL)").await,
     );
     let source = format!(
         "type = 'postgres', url = '{}', table = 't', cursor = 'id', settle = '0s'",
@@ -130,7 +123,7 @@ async fn a_table_that_cannot_be_followed_safely_is_refused() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_sharded_table_that_is_being_written_reaches_a_topic_while_copies_are_killed() {
-    let database = own_database("CREATE TABLE t (id serial PRIMARY KEY)").await;
+    let database = Database::alone("CREATE TABLE t (id serial PRIMARY KEY)").await;
     let (topic, url) = (Topic::new(1).await, database.url());
     let site = Site::of(
         &topic,

@@ -23,7 +23,14 @@ impl Database {
         Self::at(server_url(), setup).await
     }
 
-    pub async fn at(server: String, setup: &str) -> Self {
+    /// In a database of its own, since a pull source waits for all open transactions there.
+    pub async fn alone(setup: &str) -> Self {
+        let name = format!("test_{:016x}", fastrand::u64(..));
+        Self::new("").await.rows(&format!("CREATE DATABASE {name}")).await;
+        Self::at(format!("{}/{name}", server_url().rsplit_once('/').unwrap().0), setup).await
+    }
+
+    async fn at(server: String, setup: &str) -> Self {
         let database = Self::connect(server, format!("test_{:016x}", fastrand::u64(..))).await;
         database.rows(&format!("CREATE SCHEMA {}; {setup}", database.schema)).await;
         database
