@@ -260,6 +260,10 @@ impl Job {
                 "has a `key_rate`, under which a key's records wait in order",
                 "remove `order = \"none\"`",
             ),
+            _ if self.pull.is_some() && delay.is_some() => refuse(
+                "has a `delay`, but pulled records have no time of their own",
+                "pull them to a topic, and delay the job that reads it",
+            ),
             _ if max_age.is_some_and(|age| age <= delay.unwrap_or_default()) => {
                 refuse("would find every record too old", "set `max_age` above `delay`")
             }

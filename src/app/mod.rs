@@ -358,6 +358,7 @@ impl AppManager {
         let ends = futures_util::future::join_all(draining.iter().map(JobHandle::ended)).await;
         self.0.state.lock().running = None;
         self.0.queue.close();
+        self.0.fleet.close();
         ends.into_iter().try_for_each(|ended| ended.map(drop))
     }
 

@@ -95,9 +95,10 @@ impl Board {
         }
     }
 
-    pub(super) fn backlog(&self, job: &str, rate: &str) -> Duration {
+    /// How long a grant would have to wait, if it were asked for at `time` or after the last entry.
+    pub(super) fn wait(&self, (job, rate): (&str, &str), cost: Duration, time: Millis) -> Duration {
         let line = self.lines.get(job).filter(|line| line.rate == rate);
-        line.map_or(Duration::ZERO, |line| line.pace.backlog(between(0, self.time)))
+        line.map_or(Duration::ZERO, |line| line.pace.wait(between(0, time.max(self.time)), cost))
     }
 
     pub(super) fn own_wait(&self, job: &str) -> Option<Duration> {

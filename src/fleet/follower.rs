@@ -27,7 +27,7 @@ pub(super) fn start(fleet: &Arc<Fleet>) {
 
 /// Returns when to try again, or `None` once nobody needs the board.
 fn follow(weak: &Weak<Fleet>) -> Option<Duration> {
-    let fleet = weak.upgrade()?;
+    let fleet = Fleet::if_open(weak)?;
     let (mut tail, topic_id) = match fleet.find_topic() {
         Ok(Some(found)) => found,
         Ok(None) => return Some(LOOK_AGAIN),
@@ -43,7 +43,7 @@ fn follow(weak: &Weak<Fleet>) -> Option<Duration> {
         // An empty topic is read before any fetch.
         let is_first = unshown.is_some() && tail.has_reached_end();
         let (records, fleet) =
-            (if is_first { Ok(Vec::new()) } else { tail.read() }, weak.upgrade()?);
+            (if is_first { Ok(Vec::new()) } else { tail.read() }, Fleet::if_open(weak)?);
         let Ok(records) = records.map_err(|problem| fleet.report(Some(problem))) else {
             fleet.topic.doubt();
             return Some(TROUBLE_DELAY);

@@ -9,7 +9,7 @@ mod sharing;
 mod steward;
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Once};
+use std::sync::{Arc, Once, Weak};
 use std::time::Duration;
 
 pub(crate) use board::{Board, Sight};
@@ -52,6 +52,7 @@ pub(crate) struct Fleet {
     /// Whether the topic is to be created if it is missing.
     is_needed: AtomicBool,
     is_reader_suspect: AtomicBool,
+    is_closed: AtomicBool,
     nudges: (crossbeam_channel::Sender<()>, crossbeam_channel::Receiver<()>),
     follower: Once,
     speaker: Once,
@@ -71,6 +72,7 @@ impl Fleet {
             has_news: Notify::new(),
             is_needed: false.into(),
             is_reader_suspect: false.into(),
+            is_closed: false.into(),
             nudges: crossbeam_channel::bounded(1),
             follower: Once::new(),
             speaker: Once::new(),
@@ -83,6 +85,15 @@ impl Fleet {
             _ = self.nudges.0.try_send(());
         }
         self.follower.call_once(|| follower::start(self));
+    }
+
+    /// Ends its thread and its task, within seconds.
+    pub fn close(&self) {
+        self.is_closed.store(true, Ordering::Relaxed);
+    }
+
+    fn if_open(weak: &Weak<Self>) -> Option<Arc<Self>> {
+        weak.upgrade().filter(|fleet| !fleet.is_closed.load(Ordering::Relaxed))
     }
 
     pub fn look<T>(&self, look: impl FnOnce(&Board) -> T) -> T {

@@ -186,7 +186,7 @@ impl Fleet {
 /// Writes this copy's entry whenever it changes, and often enough to keep its lease.
 async fn speak(fleet: Weak<Fleet>) {
     let mut told = Member::default();
-    while let Some(fleet) = fleet.upgrade() {
+    while let Some(fleet) = Fleet::if_open(&fleet) {
         let changed = fleet.changed.notified();
         let (entry, renewal) = fleet.replan();
         let is_idle = entry.offers.is_empty() && entry.holds.is_empty();

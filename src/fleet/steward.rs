@@ -8,10 +8,13 @@ use tokio::time::{Instant, sleep};
 
 use super::entries::{Request, keys};
 use super::{Board, Fleet, Sight};
+use crate::calendar::wall;
 use crate::model::Problem;
 use crate::policy::{Pace, Rate, reopen_delay};
 use crate::queue::{Intake, Skip};
 
+/// A grant that is further off is asked for later.
+const LONGEST_LINE: Duration = Duration::from_secs(2);
 const PAUSED: &str = "it is paused; `kollector resume` lets it go on";
 const UNREAD: &str = "it has yet to find out whether it is paused";
 
@@ -52,11 +55,17 @@ impl Fleet {
     async fn reserve(&self, job: &str, rate: Rate, units: u64) -> Result<Duration, Problem> {
         self.until(|board| (board.sight == Sight::Read).then_some(())).await;
         let (name, nanos) = (rate.to_string(), |time: Duration| time.as_nanos() as u64);
+        let (line, cost) = ((job, name.as_str()), rate.time_for(units));
+        // A copy that stops while it is in line wastes its place, so restarts could pile places up.
+        let wait = self.look(|board| board.wait(line, cost, wall()));
+        if wait > LONGEST_LINE {
+            sleep(wait - LONGEST_LINE).await;
+        }
         let request = Request {
             copy: self.copy.clone(),
-            cost_nanos: nanos(rate.time_for(units)),
+            cost_nanos: nanos(cost),
             credit_nanos: nanos(rate.credit()),
-            backlog_nanos: nanos(self.look(|board| board.backlog(job, &name))),
+            backlog_nanos: nanos(self.look(|board| board.wait(line, Duration::ZERO, 0))),
             rate: name,
         };
         self.put(&format!("{}{job}", keys::RATES), &request).await?;

@@ -104,8 +104,9 @@ impl Pace {
         Self { asked: time, paid: time + backlog }
     }
 
-    pub fn backlog(&self, time: Duration) -> Duration {
-        self.paid.saturating_sub(time)
+    /// How long a grant that is asked for at `time` would have to wait.
+    pub fn wait(&self, time: Duration, cost: Duration) -> Duration {
+        self.paid.saturating_add(cost).saturating_sub(time.max(self.asked))
     }
 
     /// Returns how long after `time` the grant may be used.
@@ -114,7 +115,7 @@ impl Pace {
         self.paid = self.paid.saturating_sub(self.asked.saturating_sub(time));
         self.paid = self.paid.saturating_add(cost).max(time.saturating_sub(credit));
         self.asked = time;
-        self.backlog(time)
+        self.wait(time, Duration::ZERO)
     }
 }
 

@@ -48,7 +48,9 @@ impl Timetable {
         timetable
     }
 
-    pub fn set_clock(&mut self, now: Instant, wall: Millis) {
+    /// Returns whether the window has opened or closed.
+    pub fn set_clock(&mut self, now: Instant, wall: Millis) -> bool {
+        let was_open = self.stretch.is_open;
         self.clock = (now, wall);
         if !self.windows.0.is_empty() {
             if !self.stretch.during.contains(&wall) {
@@ -56,6 +58,7 @@ impl Timetable {
             }
             self.ends_at = Some(now + between(wall, self.stretch.during.end).min(2 * REVIEW));
         }
+        self.stretch.is_open != was_open
     }
 
     fn wall(&self, now: Instant) -> Millis {
@@ -83,10 +86,15 @@ impl Timetable {
         !self.is_held() && self.ends_at.is_none_or(|end| now < end)
     }
 
+    /// Its state in words, for a job that has windows.
+    pub fn window(&self) -> Option<String> {
+        let state = if self.stretch.is_open { "is open until" } else { "opens at" };
+        self.ends_at
+            .map(|_| format!("its window {state} {}", self.windows.show(self.stretch.during.end)))
+    }
+
     pub fn reason(&self) -> Option<String> {
-        let opening = || self.windows.show(self.stretch.during.end);
-        let closed = (!self.stretch.is_open).then(|| format!("its window opens at {}", opening()));
-        self.pause.map(str::to_owned).or(closed)
+        self.pause.map(str::to_owned).or_else(|| self.window().filter(|_| !self.stretch.is_open))
     }
 
     /// Records with these stamps are surely due, and not too old.

@@ -88,6 +88,7 @@ impl Intake {
         });
         queue.change(|state, now| {
             let job = JobQueue::new(info.clone(), policy, limits, (now, wall()), fastrand::u64(..));
+            job.log_window();
             state.jobs.insert(info.key, job);
         });
         Self { queue: queue.clone(), info, destination }

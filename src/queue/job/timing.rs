@@ -35,10 +35,15 @@ impl JobQueue {
     }
 
     pub(super) fn set_clock(&mut self, now: Instant, wall: Millis) {
-        let was_held = self.is_held();
-        self.timetable.set_clock(now, wall);
-        if self.is_held() != was_held {
+        if self.timetable.set_clock(now, wall) {
+            self.log_window();
             (self.listener)(Signal::Hold);
+        }
+    }
+
+    pub fn log_window(&self) {
+        if let Some(window) = self.timetable.window() {
+            tracing::info!(job = self.info.journal.job(), "{window}");
         }
     }
 

@@ -12,6 +12,7 @@ use crate::record::Offset;
 const MOST_PAGES: usize = 64;
 /// A stop finishes what has been fetched, so a page should be handled in about this long.
 const PAGE_TIME: Duration = Duration::from_secs(4);
+/// A slow handler gets no fewer, since its calls may be slow and yet many at once.
 const FIRST_SIZE: usize = 1000;
 
 /// Maps the finished prefix of a shard's records to its progress.
@@ -78,7 +79,8 @@ impl PageSize {
             let before = self.handled_in_time;
             // One stuck record, or a window that closes, says little of the next page.
             let least = if waited > PAGE_TIME { before / 4 } else { before };
-            self.handled_in_time = (in_time as usize).clamp(least.max(1), before.saturating_mul(4));
+            self.handled_in_time =
+                (in_time as usize).clamp(least.max(FIRST_SIZE), before.saturating_mul(4));
             self.record_bytes = page.bytes.div_ceil(page.records);
         }
     }
@@ -103,7 +105,9 @@ mod tests {
             [10, 200, 50]
         );
         let mut size = PageSize::new(10_000, None);
-        for (waited, expected) in [(0, 4000), (0, 10_000), (8, 5000), (3600, 1250), (2, 2500)] {
+        for (waited, expected) in
+            [(0, 4000), (0, 10_000), (8, 5000), (3600, 1250), (3600, 1000), (2, 2000)]
+        {
             size.learn(page(size.within(SHARE), 100), waited * SECOND);
             assert_eq!(size.within(SHARE), expected);
         }

@@ -118,7 +118,7 @@ impl Session {
         for name in due {
             let stepped = self.step(&name, now, orders, &mut answers);
             let problem =
-                stepped.as_ref().err().map(|it| it.clone().about(format!("`{name}` cannot fire")));
+                stepped.as_ref().err().map(|it| it.clone().about("a trigger cannot fire"));
             for order in orders.iter().filter(|order| order.trigger == name) {
                 answers.extend(problem.iter().map(|it| (order.offset, Err(it.to_string()))));
             }
