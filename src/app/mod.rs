@@ -11,7 +11,7 @@ mod wiring;
 
 use std::path::Path;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 pub use error::Error;
 pub use job::Job;
@@ -21,17 +21,16 @@ use pool::{Entry, Pool};
 pub use settings::Config;
 use tokio::runtime::Handle;
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::{Notify, watch};
+use tokio::sync::Notify;
+use triggers::RunningTriggers;
 pub(crate) use wiring::Wiring;
 
 use crate::fleet::Fleet;
 use crate::handler::Handler;
-use crate::model::Stop;
 use crate::queue::{JobStatus, Lease, Queue, now};
 use crate::record::Record;
 use crate::scheduler::Scheduler;
 use crate::source::OfferError;
-use crate::trigger::Triggers;
 
 /// A snapshot of this copy.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -59,12 +58,6 @@ struct State {
     /// The jobs that the shutdown waits for.
     draining: Vec<JobHandle>,
     triggers: Option<RunningTriggers>,
-}
-
-struct RunningTriggers {
-    triggers: Arc<Triggers>,
-    stop: watch::Sender<Option<Instant>>,
-    handle: JobHandle,
 }
 
 struct Inner {
@@ -184,24 +177,6 @@ impl AppManager {
             state.triggers.get_or_insert_with(|| self.start_triggers());
         }
         Ok(())
-    }
-
-    fn start_triggers(&self) -> RunningTriggers {
-        let Inner { config, fleet, .. } = &*self.0;
-        let ((stop, stopped), (report, ended)) = (watch::channel(None), watch::channel(None));
-        let (triggers, app) = (config.wire_triggers(fleet), Arc::downgrade(&self.0));
-        let firing = triggers.clone().run(Stop(stopped), config.scheduler.drain_timeout);
-        tokio::spawn(async move {
-            let ended = firing
-                .await
-                .map_err(|problem| Error::JobFailed { job: "triggers".into(), problem });
-            report.send_replace(Some(ended.clone().map(|()| JobStatus::default())));
-            let app = app.upgrade()?;
-            app.state.lock().failure.get_or_insert(ended.err()?);
-            app.changed.notify_waiters();
-            Some(())
-        });
-        RunningTriggers { triggers, stop, handle: JobHandle(ended) }
     }
 
     fn start_jobs(&self, state: &mut State) {

@@ -2,10 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Instant;
 
-use super::{Config, Job, Wiring};
+use tokio::sync::watch;
+
+use super::{AppManager, Config, Error, Inner, Job, JobHandle, Wiring};
 use crate::fleet::Fleet;
+use crate::model::Stop;
 use crate::policy::Order;
+use crate::queue::JobStatus;
 use crate::source::PullSource;
 use crate::trigger::{Overlap, Target, Trigger, Triggers};
 
@@ -102,7 +107,7 @@ impl Config {
         misfits
     }
 
-    pub(super) fn wire_triggers(&self, fleet: &Arc<Fleet>) -> Arc<Triggers> {
+    fn wire_triggers(&self, fleet: &Arc<Fleet>) -> Arc<Triggers> {
         let target = |job: &Job| {
             let pull =
                 |it: &PullSource| Target::Pull { shards: it.shards, is_triggered: job.takes_runs };
@@ -110,5 +115,31 @@ impl Config {
             Some((job.id().to_owned(), target.or(job.pull.as_ref().map(pull))?))
         };
         Triggers::new(fleet, &self.triggers, self.jobs.iter().filter_map(target).collect())
+    }
+}
+
+pub(super) struct RunningTriggers {
+    pub triggers: Arc<Triggers>,
+    pub stop: watch::Sender<Option<Instant>>,
+    pub handle: JobHandle,
+}
+
+impl AppManager {
+    pub(super) fn start_triggers(&self) -> RunningTriggers {
+        let Inner { config, fleet, .. } = &*self.0;
+        let ((stop, stopped), (report, ended)) = (watch::channel(None), watch::channel(None));
+        let (triggers, app) = (config.wire_triggers(fleet), Arc::downgrade(&self.0));
+        let firing = triggers.clone().run(Stop(stopped), config.scheduler.drain_timeout);
+        tokio::spawn(async move {
+            let ended = firing
+                .await
+                .map_err(|problem| Error::JobFailed { job: "triggers".into(), problem });
+            report.send_replace(Some(ended.clone().map(|()| JobStatus::default())));
+            let app = app.upgrade()?;
+            app.state.lock().failure.get_or_insert(ended.err()?);
+            app.changed.notify_waiters();
+            Some(())
+        });
+        RunningTriggers { triggers, stop, handle: JobHandle(ended) }
     }
 }

@@ -15,7 +15,7 @@ use crate::app::{Config, Wiring};
 use crate::calendar::{Millis, wall};
 use crate::fleet::{Fleet, Order, TRIGGERS, keys};
 use crate::kafka::{Letter, blocking};
-use crate::queue::Skip;
+use crate::model::Skip;
 use crate::record::Origin;
 
 /// Enough for the triggers to move from a copy that has died.

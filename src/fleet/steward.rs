@@ -9,9 +9,9 @@ use tokio::time::{Instant, sleep};
 use super::entries::{Request, keys};
 use super::{Board, Fleet, Sight};
 use crate::calendar::wall;
-use crate::model::Problem;
+use crate::model::{Problem, Skip};
 use crate::policy::{Pace, Rate, reopen_delay};
-use crate::queue::{Intake, Skip};
+use crate::queue::Intake;
 
 /// A grant that is further off is asked for later.
 const LONGEST_LINE: Duration = Duration::from_secs(2);

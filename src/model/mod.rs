@@ -4,6 +4,7 @@ mod dead_letter;
 mod failure;
 mod names;
 mod sink;
+mod skip;
 mod stop;
 mod stream;
 
@@ -13,5 +14,6 @@ pub(crate) use failure::with_causes;
 pub use failure::{Failure, FailureKind, Outcome, Problem};
 pub(crate) use names::{NAME_RULE, is_valid_name};
 pub use sink::{Ack, Acks, BoxFuture, Calls, Destination, Limits, Opened, Report, Sink};
+pub(crate) use skip::Skip;
 pub(crate) use stop::Stop;
 pub use stream::Stream;

@@ -11,10 +11,10 @@ use super::lanes::{CallId, Filling};
 use super::sizing::Sizing;
 use super::stream::{Phase, StreamQueue};
 use super::work::{JobInfo, Key, Target, Work};
-use super::{JobStatus, Signal, Skip};
+use super::{JobStatus, Signal};
 use crate::calendar::Millis;
 use crate::ledger::Checkpoint;
-use crate::model::{Calls, Failure, Limits, Problem};
+use crate::model::{Calls, Failure, Limits, Problem, Skip};
 use crate::policy::{
     Admission, Allowance, DeadLetterTokens, KeyRates, Order, Policy, Suspicion, Timetable, Verdict,
 };

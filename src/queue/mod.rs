@@ -4,6 +4,7 @@
 //! events and the time alone; this file supplies the clock and the wake-ups.
 
 mod budget;
+mod claim;
 mod intake;
 mod job;
 mod journal;
@@ -25,7 +26,8 @@ use std::time::Instant;
 
 pub(crate) use budget::Amount;
 pub use budget::QueueSettings;
-pub(crate) use intake::{Claim, Intake, Refusal, Signal, Skip};
+pub(crate) use claim::{Claim, Refusal};
+pub(crate) use intake::{Intake, Signal};
 use job::{JobQueue, Taker};
 pub(crate) use journal::Journal;
 pub use lease::Lease;

@@ -13,12 +13,17 @@ static KEY_HASHER: LazyLock<foldhash::quality::RandomState> = LazyLock::new(Defa
 pub(super) struct Chunk {
     pub origin: Arc<Origin>,
     pub bytes: Box<[u8]>,
+    /// Whether Kollector itself has written the values, as JSON without spaces.
+    pub is_compact_json: bool,
 }
 
 impl Chunk {
     pub fn copy_of(&self, layout: Layout) -> (Arc<Self>, Layout) {
         let bytes = self.bytes[layout.start as usize..][..layout.len()].into();
-        (Arc::new(Self { origin: self.origin.clone(), bytes }), Layout { start: 0, ..layout })
+        (
+            Arc::new(Self { origin: self.origin.clone(), bytes, ..*self }),
+            Layout { start: 0, ..layout },
+        )
     }
 }
 
@@ -97,14 +102,21 @@ pub(crate) struct ChunkBuilder {
     origin: Arc<Origin>,
     bytes: Vec<u8>,
     entries: Vec<Entry>,
+    /// Spares the values a check and a compaction.
+    pub is_compact_json: bool,
 }
 
 impl ChunkBuilder {
     /// One record pins its whole chunk, so chunks end at about this size at the latest.
     pub const MAX_BYTES: usize = 256 * 1024;
 
-    fn new(origin: Arc<Origin>, records: usize, bytes: usize) -> Self {
-        Self { origin, bytes: Vec::with_capacity(bytes), entries: Vec::with_capacity(records) }
+    pub fn new(origin: Arc<Origin>, records: usize, bytes: usize) -> Self {
+        Self {
+            origin,
+            bytes: Vec::with_capacity(bytes),
+            entries: Vec::with_capacity(records),
+            is_compact_json: false,
+        }
     }
 
     /// Copies `items` into chunks of about `chunk_bytes`, and appends their records to `out`.
@@ -153,7 +165,7 @@ impl ChunkBuilder {
     }
 
     #[inline]
-    fn push<'a>(&mut self, parts: Parts<'_>, headers: impl Iterator<Item = Header<'a>>) {
+    pub fn push<'a>(&mut self, parts: Parts<'_>, headers: impl Iterator<Item = Header<'a>>) {
         let start = self.bytes.len();
         self.bytes.extend_from_slice(parts.key.unwrap_or_default());
         self.bytes.extend_from_slice(parts.value.unwrap_or_default());
@@ -178,8 +190,12 @@ impl ChunkBuilder {
         });
     }
 
-    fn finish(self) -> impl Iterator<Item = Record> {
-        let chunk = Arc::new(Chunk { origin: self.origin, bytes: self.bytes.into() });
+    pub fn finish(self) -> impl Iterator<Item = Record> {
+        let chunk = Arc::new(Chunk {
+            origin: self.origin,
+            bytes: self.bytes.into(),
+            is_compact_json: self.is_compact_json,
+        });
         self.entries.into_iter().map(move |Entry { layout, offset, timestamp, key_hash }| Record {
             chunk: chunk.clone(),
             layout,

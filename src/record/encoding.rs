@@ -57,6 +57,9 @@ impl LineEncoder {
         match (self.encoding, self.format, record.value()) {
             (Encoding::Envelope, ..) => self.append_envelope(record, out),
             (Encoding::Value, _, None) => out.extend_from_slice(b"null"),
+            (Encoding::Value, _, Some(json)) if record.chunk.is_compact_json => {
+                out.extend_from_slice(json)
+            }
             (Encoding::Value, Format::Json, Some(json)) => append_compact(json, out),
             (Encoding::Value, Format::Bytes, Some(value)) => {
                 if memchr::memchr2(b'\n', b'\r', value).is_none() {

@@ -21,6 +21,7 @@ impl Format {
             limits::check(record)?;
             match self {
                 Self::Bytes => Ok(()),
+                Self::Json if record.chunk.is_compact_json => Ok(()),
                 Self::Json => record.value().map_or(Ok(()), check_json),
             }
         };

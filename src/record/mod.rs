@@ -194,6 +194,10 @@ impl Record {
         serde_json::from_slice(self.value().unwrap_or(b"null")).map_err(BadValue::not_json)
     }
 
+    pub(crate) fn is_from(&self, origin: &Arc<Origin>) -> bool {
+        Arc::ptr_eq(&self.chunk.origin, origin)
+    }
+
     pub(crate) fn parts(&self) -> Parts<'_> {
         Parts {
             offset: self.offset,

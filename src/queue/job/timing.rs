@@ -7,9 +7,9 @@ use foldhash::HashMap;
 
 use super::JobQueue;
 use crate::calendar::Millis;
-use crate::model::Failure;
+use crate::model::{Failure, Skip};
 use crate::queue::budget::Amount;
-use crate::queue::{Key, Signal, Skip};
+use crate::queue::{Key, Signal};
 use crate::record::{Offset, Record};
 
 /// Why a record does not run now.

@@ -9,8 +9,9 @@ use super::scenario::one_of;
 use super::{World, partition_of};
 use crate::calendar::{Millis, Schedule, Window, Windows, millis};
 use crate::checker::{keeps_rate, keeps_windows};
+use crate::model::Skip;
 use crate::policy::{Order, Pace, Policy, Rate};
-use crate::queue::{Phase, Skip, Work};
+use crate::queue::{Phase, Work};
 
 /// What the wall clock shows at the start.
 pub(super) const DAWN: Millis = 1_800_000_000_000;

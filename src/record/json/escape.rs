@@ -9,6 +9,13 @@ const BLOCK: usize = 32;
 /// Appends `bytes` as a JSON string, if they are ASCII without control characters.
 #[inline]
 pub(in crate::record) fn append_plain_string(bytes: &[u8], out: &mut Vec<u8>) -> bool {
+    let is_special = |byte: &u8| !(b' '..0x80).contains(byte) | (*byte == b'"') | (*byte == b'\\');
+    if bytes.len() < BLOCK && !bytes.iter().any(is_special) {
+        out.push(b'"');
+        out.extend_from_slice(bytes);
+        out.push(b'"');
+        return true;
+    }
     let start = out.len();
     // Each byte may double, and copies of whole blocks overshoot.
     out.resize(start + 2 * bytes.len() + 3 * BLOCK, b'"');

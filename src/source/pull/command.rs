@@ -75,7 +75,7 @@ impl Command {
 
     async fn run(
         &self,
-        Fetch { checkpoint, shard, shards, size }: Fetch,
+        Fetch { checkpoint, shard, shards, size, .. }: Fetch,
     ) -> Result<Vec<u8>, Failure> {
         // One that another type of source has left is passed on as a string.
         let checkpoint = checkpoint.map(|it| {

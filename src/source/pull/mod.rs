@@ -19,7 +19,7 @@ pub(crate) use puller::Puller;
 use crate::config::Table;
 use crate::handler::Program;
 use crate::model::{BoxFuture, Problem};
-use crate::record::{Format, Record};
+use crate::record::{Format, Origin, Record};
 
 /// Each takes a connection or a process, and all could fall to one copy.
 const MOST_SHARDS: u32 = 256;
@@ -36,6 +36,8 @@ pub struct Fetch {
     pub shards: u32,
     /// About how many records are wanted. More are taken too.
     pub size: usize,
+    /// Records that are made with it need not be copied again.
+    origin: Arc<Origin>,
 }
 
 /// What a [`Fetcher`] has found.

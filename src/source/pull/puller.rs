@@ -153,11 +153,12 @@ impl Puller {
             [false, true].into_iter().flat_map(|it| (0..shards).map(move |shard| (shard, it)))
         {
             let checkpoint = self.progress(shard)?.checkpoint.filter(|_| !is_from_start);
-            let fetch = Fetch { checkpoint, shard, shards, size: count };
-            let page = self.fetch(&mut None, fetch).await?.records;
+            let (origin, stream) = self.stream(shard);
+            let fetch = Fetch { checkpoint, shard, shards, size: count, origin: origin.clone() };
+            let mut page = self.fetch(&mut None, fetch).await?.records;
             if !page.is_empty() {
-                let (origin, stream) = self.stream(shard);
-                return Ok(vec![(stream, numbered(&origin, &page[..count.min(page.len())], 0))]);
+                page.truncate(count);
+                return Ok(vec![(stream, numbered(&origin, page, 0))]);
             }
         }
         Ok(Vec::new())
@@ -179,9 +180,14 @@ impl Puller {
     }
 }
 
-pub(super) fn numbered(origin: &Arc<Origin>, page: &[Record], first: Offset) -> Vec<Record> {
-    let mut records = Vec::with_capacity(page.len());
-    ChunkBuilder::repack(origin, page, &mut records);
+pub(super) fn numbered(
+    origin: &Arc<Origin>,
+    mut records: Vec<Record>,
+    first: Offset,
+) -> Vec<Record> {
+    if !records.iter().all(|record| record.is_from(origin)) {
+        ChunkBuilder::repack(origin, &std::mem::take(&mut records), &mut records);
+    }
     records.iter_mut().zip(first..).for_each(|(record, offset)| record.offset = offset);
     records
 }

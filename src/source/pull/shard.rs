@@ -17,7 +17,7 @@ use crate::ledger::Checkpoint;
 use crate::model::Problem;
 use crate::policy::reopen_delay;
 use crate::queue::{Amount, Claim, Intake, Phase};
-use crate::record::{Offset, Origin, Record};
+use crate::record::{Origin, Record};
 
 const SAVE_INTERVAL: Duration = Duration::from_secs(1);
 /// How long the last save may take, past the drain's deadline.
@@ -196,6 +196,7 @@ impl Reading<'_> {
                 shard: tenure.part,
                 shards,
                 size: size.within(share),
+                origin: self.origin.clone(),
             };
             let fetched = puller.fetch(fetcher, fetch).await;
             failures = if fetched.is_ok() { 0 } else { failures + 1 };
@@ -224,9 +225,9 @@ impl Reading<'_> {
 
     fn add(&self, records: Vec<Record>, progress: Progress) {
         let mut pages = self.pages.lock();
-        let first: Offset = pages.next;
-        *self.pending.lock() = numbered(&self.origin, &records, first).into();
+        let records = numbered(&self.origin, records, pages.next);
         pages.push(records.len(), progress);
+        *self.pending.lock() = records.into();
     }
 
     /// Finishes the pages that have been fetched, since a checkpoint cannot stand inside one.

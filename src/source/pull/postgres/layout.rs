@@ -205,6 +205,11 @@ impl Layout {
         Err(Trouble::new(Cause::Outage, format!("the columns of {} have just changed", self.table)))
     }
 
+    /// Whether none comes from the server, whose own may have line breaks and any depth.
+    pub fn writes_all_json(&self) -> bool {
+        self.selected.iter().all(|(_, form)| *form != Form::Other)
+    }
+
     pub fn ties(&self, a: &Row, b: &Row) -> bool {
         self.cursor.iter().all(|index| Cell::of(a, *index) == Cell::of(b, *index))
     }

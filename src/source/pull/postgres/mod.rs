@@ -5,10 +5,8 @@ mod json;
 mod layout;
 
 use std::fmt;
-use std::ops::Range;
 use std::path::Path;
 use std::pin::pin;
-use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::TryStreamExt;
@@ -26,6 +24,7 @@ use crate::record::{ChunkBuilder, Parts};
 
 /// A page ends after this much, at the next change of the cursor.
 const PAGE_BYTES: usize = 16 << 20;
+const CHUNK_BYTES: usize = 64 << 10;
 const MAX_PAGE_BYTES: usize = 128 << 20;
 
 /// The settings of [`PullSource::postgres`](crate::PullSource::postgres). Names are taken exactly
@@ -110,9 +109,6 @@ pub(super) struct TableReader {
     pass: Option<(Layout, Horizon)>,
 }
 
-/// A row's key and value, in a page's buffer.
-struct Spans(Option<Range<usize>>, Range<usize>);
-
 impl TableReader {
     pub fn new(input: &PostgresInput) -> Self {
         Self { input: input.clone(), connection: None, pass: None }
@@ -170,40 +166,34 @@ async fn read_page(
     let parameters: Vec<&str> =
         [last].into_iter().chain(after.iter().map(String::as_str)).collect();
     let mut rows = pin!(connection.client.query_raw(&statement, parameters).await?);
-    let (mut bytes, mut spans, mut previous) = (Vec::new(), Vec::new(), None::<Row>);
-    let mut is_cut = false;
+    let new_chunk = || {
+        let mut chunk = ChunkBuilder::new(fetch.origin.clone(), 0, CHUNK_BYTES + CHUNK_BYTES / 16);
+        chunk.is_compact_json = layout.writes_all_json();
+        chunk
+    };
+    let (mut records, mut chunk, mut text) =
+        (Vec::with_capacity(fetch.size), new_chunk(), Vec::new());
+    let (mut previous, mut bytes, mut is_cut, timestamp) = (None::<Row>, 0, false, wall());
     while let Some(row) = rows.try_next().await? {
-        is_cut =
-            bytes.len() > PAGE_BYTES && previous.as_ref().is_some_and(|it| !layout.ties(it, &row));
+        is_cut = bytes > PAGE_BYTES && previous.as_ref().is_some_and(|it| !layout.ties(it, &row));
         if is_cut {
             break;
-        } else if bytes.len() > MAX_PAGE_BYTES {
+        } else if bytes > MAX_PAGE_BYTES {
             let why = "rows of over 128 MiB have the same cursor; add a unique column to `cursor`";
             return Err(Trouble::new(Cause::Setup, why));
         }
-        let start = bytes.len();
-        let key = layout.append_key(&row, &mut bytes)?.then_some(start..bytes.len());
-        let start = bytes.len();
-        layout.append_value(&row, &mut bytes)?;
-        spans.push(Spans(key, start..bytes.len()));
-        previous = Some(row);
+        text.clear();
+        let (has_key, key_len) = (layout.append_key(&row, &mut text)?, text.len());
+        layout.append_value(&row, &mut text)?;
+        let (key, value) = text.split_at(key_len);
+        let parts = Parts { offset: 0, timestamp, key: has_key.then_some(key), value: Some(value) };
+        chunk.push(parts, std::iter::empty());
+        if bytes % CHUNK_BYTES + text.len() >= CHUNK_BYTES {
+            records.extend(std::mem::replace(&mut chunk, new_chunk()).finish());
+        }
+        (previous, bytes) = (Some(row), bytes + text.len());
     }
-    let (mut records, timestamp) = (Vec::with_capacity(spans.len()), wall());
-    let parts = |Spans(key, value): &Spans| Parts {
-        offset: 0,
-        timestamp,
-        key: key.clone().map(|it| &bytes[it]),
-        value: Some(&bytes[value.clone()]),
-    };
-    let len = |spans: &Spans| parts(spans).len();
-    ChunkBuilder::pack(
-        &Arc::default(),
-        usize::MAX,
-        &spans,
-        len,
-        |it, _| (parts(it), std::iter::empty()),
-        &mut records,
-    );
+    records.extend(chunk.finish());
     let checkpoint = previous.map(|row| layout.checkpoint(&row, fetch.shards)).transpose()?;
     Ok(Page { has_more: is_cut || records.len() >= fetch.size, records, checkpoint })
 }
