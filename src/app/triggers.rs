@@ -109,8 +109,11 @@ impl Config {
 
     fn wire_triggers(&self, fleet: &Arc<Fleet>) -> Arc<Triggers> {
         let target = |job: &Job| {
-            let pull =
-                |it: &PullSource| Target::Pull { shards: it.shards, is_triggered: job.takes_runs };
+            let pull = |it: &PullSource| Target::Pull {
+                shards: it.shards,
+                is_triggered: job.takes_runs,
+                once: it.once,
+            };
             let target = Wiring::feed(job, self, &fleet.topic.cluster, None).map(Target::Kafka);
             Some((job.id().to_owned(), target.or(job.pull.as_ref().map(pull))?))
         };

@@ -87,7 +87,9 @@ impl Board {
             || Line { rate: request.rate.clone(), pace: Pace::new(time, backlog), own_wait: None };
         let line = self.lines.entry(job.to_owned()).or_insert_with(new);
         if line.rate != request.rate {
-            *line = Line { own_wait: line.own_wait, ..new() };
+            // Copies share one line while a new rate is rolled out, but a slow one's is cut short.
+            let backlog = line.pace.wait(time, Duration::ZERO).min(Duration::from_secs(1));
+            (line.rate, line.pace) = (request.rate.clone(), Pace::new(time, backlog));
         }
         let wait = line.pace.reserve(time, cost, credit);
         if request.copy == me {
@@ -136,23 +138,59 @@ impl Board {
 
     /// Whether a copy that is alive does this work, or could.
     pub fn is_offered(&self, work: &str) -> bool {
-        let is_busy =
-            |it: &Member| it.offers.contains_key(work) || it.holds.iter().any(|it| it.0 == work);
-        self.members(self.time).any(|(_, member, silence)| silence == 0 && is_busy(&member))
+        self.members(self.time).any(|(_, member, silence)| silence == 0 && member.has_part_in(work))
     }
 
     pub fn last_wake(&self, job: &str) -> Option<Offset> {
         Some(self.entry(&keys::wake(job))?.offset)
     }
 
+    /// The keys of a shard's progress, oldest first. An epoch above its entry's own offset is from
+    /// an earlier state topic.
+    pub(super) fn tenures(&self, job: &str, shard: u32) -> Vec<String> {
+        let mut tenures = self.keys(&keys::shard(job, shard));
+        tenures.sort_by_key(|key| *key <= keys::progress(job, shard, self.entries[key].offset));
+        tenures
+    }
+
     pub fn progress(&self, job: &str, shard: u32) -> Result<Option<Progress>, Problem> {
-        let prefix = keys::shard(job, shard);
-        self.under(&prefix).last().map(|(key, entry)| decode(key, &entry.value)).transpose()
+        let Some(key) = self.tenures(job, shard).pop() else { return Ok(None) };
+        let Entry { offset, value, .. } = &self.entries[&key];
+        let progress: Progress = decode(&key, value)?;
+        Ok(Some(Progress { drained: progress.drained.filter(|wake| wake < offset), ..progress }))
     }
 
     /// Whether `holds` is true of all of a job's shards.
     pub fn all_shards(&self, job: &str, shards: u32, holds: impl Fn(&Progress) -> bool) -> bool {
         (0..shards)
             .all(|shard| self.progress(job, shard).is_ok_and(|it| it.is_some_and(|it| holds(&it))))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fleet::encode;
+
+    #[test]
+    fn neither_a_stale_owner_nor_one_from_an_earlier_topic_overwrites_a_checkpoint() {
+        let mut board = Board::default();
+        for (offset, epoch, counts) in
+            [(3, 9000, 9000), (8, 7, 7), (9, 5, 7), (10, 9000, 7), (11, 11, 11)]
+        {
+            let (checkpoint, drained) = (Some(epoch.to_string()), Some(epoch - 1));
+            let entry = encode(&Progress { checkpoint, drained, ..Progress::default() });
+            board.apply((offset, 0), &keys::progress("job", 0, epoch), Some(&entry), "");
+            let progress = board.progress("job", 0).unwrap().unwrap();
+            assert_eq!(progress.checkpoint, Some(counts.to_string()));
+            assert!(progress.drained < Some(offset));
+        }
+    }
+
+    #[test]
+    fn a_checkpoint_of_a_later_release_is_not_guessed_at() {
+        let mut board = Board::default();
+        board.apply((1, 0), &keys::progress("job", 0, 0), Some(br#"{"version":2}"#), "");
+        assert!(board.progress("job", 0).unwrap_err().to_string().contains("a later release"));
     }
 }

@@ -91,11 +91,16 @@ pub(super) struct Member {
     pub holds: BTreeSet<Part>,
 }
 
+impl Member {
+    pub fn has_part_in(&self, work: &str) -> bool {
+        self.offers.contains_key(work) || self.holds.iter().any(|(of, _)| of == work)
+    }
+}
+
 /// A request for a grant of a job's rate.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Request {
     pub copy: String,
-    /// A line of grants at another rate is not waited for.
     pub rate: String,
     pub cost_nanos: u64,
     pub credit_nanos: u64,

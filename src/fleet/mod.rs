@@ -167,8 +167,8 @@ impl Fleet {
         self.write(key, is_paused.then(|| encode(&entries::Flag {}))).await
     }
 
-    /// Above that of every tenure so far.
-    pub fn next_epoch(&self) -> Offset {
+    /// Above that of every entry, and so of every tenure, so far.
+    pub fn next_offset(&self) -> Offset {
         self.look(|board| board.next)
     }
 
@@ -181,8 +181,10 @@ impl Fleet {
     ) -> Result<(), Problem> {
         let key = keys::progress(job, shard, epoch);
         self.put(&key, progress).await?;
-        let prefix = keys::shard(job, shard);
-        for earlier in self.look(|board| board.keys(&prefix)).iter().filter(|it| **it < key) {
+        let tenures = self.look(|board| board.tenures(job, shard));
+        for earlier in
+            tenures.iter().take_while(|it| **it != key).filter(|_| tenures.contains(&key))
+        {
             self.remove(earlier).await?;
         }
         Ok(())

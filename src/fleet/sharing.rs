@@ -137,9 +137,9 @@ impl Fleet {
         }
         drop(offer);
         let key = self.roster.lock().key();
-        let is_gone =
-            |it: &Member| !it.offers.contains_key(work) && it.holds.iter().all(|it| it.0 != work);
-        let told = self.until(|board| board.all(&key).all(|(.., it)| is_gone(&it)).then_some(()));
+        let told = self.until(|board| {
+            board.all::<Member>(&key).all(|(.., it)| !it.has_part_in(work)).then_some(())
+        });
         _ = timeout(FAREWELL_TIMEOUT, told).await;
         ended
     }

@@ -45,10 +45,19 @@ pub(super) struct Run {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Tick {
     pub time: Millis,
+    /// Later than its time, if it is made up for.
+    pub admitted: Millis,
     pub reason: Reason,
     /// Those not known to be finished; `None` while the tick is held.
     pub runs: Option<Vec<Run>>,
     pub was_late: bool,
+}
+
+impl Tick {
+    /// Whether it is for the trigger's `run`.
+    fn is_own(&self) -> bool {
+        !matches!(self.reason, Reason::Late | Reason::Expired)
+    }
 }
 
 /// What is stored of a trigger.
@@ -71,7 +80,7 @@ pub(super) trait Jobs {
     fn has_finished(&mut self, job: &str, mark: Mark) -> Result<bool, Problem>;
 
     /// Whether it has finished all that there was for it at this time.
-    fn has_caught_up(&mut self, job: &str, time: Millis) -> Result<bool, Problem>;
+    fn has_caught_up(&mut self, job: &str, time: Millis) -> bool;
 }
 
 impl Memory {
@@ -85,13 +94,18 @@ impl Memory {
         })
     }
 
+    pub fn drop_unwritten(&mut self, job: &str) {
+        for runs in self.open.iter_mut().filter_map(|tick| tick.runs.as_mut()) {
+            runs.retain(|run| run.mark.is_some() || run.job != job);
+        }
+    }
+
     fn held(&self) -> impl Iterator<Item = &Tick> {
         self.open.iter().filter(|tick| tick.runs.is_none())
     }
 
     fn is_running(&self, job: &str) -> bool {
-        let own =
-            self.open.iter().filter(|it| !matches!(it.reason, Reason::Late | Reason::Expired));
+        let own = self.open.iter().filter(|tick| tick.is_own());
         own.flat_map(|tick| tick.runs.iter().flatten()).any(|run| run.job == job)
     }
 }
@@ -121,10 +135,10 @@ impl Trigger {
         let mut index = 0..;
         memory.open.retain(|tick| {
             let index = index.next().unwrap_or(0);
-            let is_own = !matches!(tick.reason, Reason::Late | Reason::Expired);
+
             let can_be_late =
                 self.late_at(tick).is_some() && (index < MOST_OPEN || index == newest);
-            let is_followed = is_own && (self.overlap == Overlap::Skip || can_be_late);
+            let is_followed = tick.is_own() && (self.overlap == Overlap::Skip || can_be_late);
             tick.runs.as_ref().is_none_or(|runs| is_followed && !runs.is_empty())
         });
     }
@@ -145,28 +159,28 @@ impl<J: Jobs> Step<'_, J> {
     pub fn advance(&mut self, is_paused: bool) -> Result<(), Problem> {
         self.find_bearings();
         self.forget_finished()?;
-        self.release_held()?;
+        self.release_held();
         for (time, reason) in self.due_ticks() {
             if !is_paused {
-                self.admit(time, reason)?;
+                self.admit(time, reason);
             }
         }
         self.mind_deadlines();
         Ok(())
     }
 
-    /// For `kollector fire`. The inner error says why nothing will run.
-    pub fn obey(&mut self, time: Millis) -> Result<Result<String, String>, Problem> {
+    /// For `kollector fire`. The error says why nothing will run.
+    pub fn obey(&mut self, time: Millis) -> Result<String, String> {
         let (remarks, ticks) = (self.remarks.len(), self.memory.open.len());
-        self.admit(time, Reason::Fire)?;
+        self.admit(time, Reason::Fire);
         let remarks = self.remarks[remarks..].join("; ");
         let tick = timestamp(time);
-        Ok(match self.memory.open[ticks..].first().map(|tick| &tick.runs) {
+        match self.memory.open[ticks..].first().map(|tick| &tick.runs) {
             Some(None) => Ok(format!("the tick {tick} is held for its `wait_for`")),
             Some(Some(_)) if remarks.is_empty() => Ok(format!("the tick {tick} is fired")),
             Some(Some(runs)) if !runs.is_empty() => Ok(remarks),
             _ => Err(remarks),
-        })
+        }
     }
 
     fn find_bearings(&mut self) {
@@ -226,24 +240,30 @@ impl<J: Jobs> Step<'_, J> {
         due
     }
 
-    fn admit(&mut self, time: Millis, reason: Reason) -> Result<(), Problem> {
+    fn admit(&mut self, time: Millis, reason: Reason) {
         let most_held = if self.trigger.overlap == Overlap::Skip { 1 } else { MOST_OPEN };
         if self.memory.held().count() >= most_held {
             let why = "an earlier one is still held for its `wait_for`";
             self.remarks.push(format!("the tick {} is skipped: {why}", timestamp(time)));
-            return Ok(());
+            return;
         }
-        self.memory.open.push(Tick { time, reason, runs: None, was_late: false });
-        self.release_held()
+        self.memory.open.push(Tick {
+            time,
+            admitted: self.now,
+            reason,
+            runs: None,
+            was_late: false,
+        });
+        self.release_held();
     }
 
     /// In order, as far as the jobs that they wait for have come.
-    fn release_held(&mut self) -> Result<(), Problem> {
+    fn release_held(&mut self) {
         while let Some(index) = self.memory.open.iter().position(|tick| tick.runs.is_none()) {
             let (time, trigger) = (self.memory.open[index].time, self.trigger);
             // All are asked, so that each takes its bearings at the tick.
             let answers = trigger.wait_for.iter().map(|job| self.jobs.has_caught_up(job, time));
-            if answers.collect::<Result<Vec<_>, _>>()?.contains(&false) {
+            if Vec::from_iter(answers).contains(&false) {
                 break;
             }
             let may_run =
@@ -256,19 +276,24 @@ impl<J: Jobs> Step<'_, J> {
             self.remarks.extend(busy.into_iter().map(skipped));
             self.memory.open[index].runs = Some(runs_of(free));
         }
-        Ok(())
     }
 
     fn mind_deadlines(&mut self) {
         let Self { trigger, memory, now, remarks, .. } = self;
-        let follow_up =
-            |time, reason, jobs| Tick { time, reason, runs: Some(runs_of(jobs)), was_late: true };
+        let follow_up = |time, reason, jobs| Tick {
+            time,
+            admitted: *now,
+            reason,
+            runs: Some(runs_of(jobs)),
+            was_late: true,
+        };
         let mut follow_ups = Vec::new();
         for tick in
             memory.open.iter_mut().filter(|it| it.runs.as_ref().is_none_or(|it| !it.is_empty()))
         {
             let name = timestamp(tick.time);
-            let waited_out = trigger.max_wait.is_some_and(|most| tick.time + millis(most) <= *now);
+            let waited_out =
+                trigger.max_wait.is_some_and(|most| tick.admitted + millis(most) <= *now);
             let is_dropped = waited_out && tick.runs.is_none();
             // One that is dropped will never be finished.
             if trigger.late_at(tick).is_some_and(|late_at| late_at <= *now || is_dropped) {

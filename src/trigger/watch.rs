@@ -9,7 +9,7 @@ use tokio::runtime::Handle;
 
 use super::ticks::Mark;
 use crate::calendar::Millis;
-use crate::fleet::Fleet;
+use crate::fleet::{Board, Fleet, Progress};
 use crate::kafka::Place;
 use crate::ledger::Stored;
 use crate::model::Problem;
@@ -26,6 +26,7 @@ pub(crate) enum Target {
     Pull {
         shards: u32,
         is_triggered: bool,
+        once: bool,
     },
 }
 
@@ -114,16 +115,19 @@ impl Watch {
         Handle::current().block_on(self.fleet.wake(job))
     }
 
-    fn has_drained(&self, job: &str, shards: u32, wake: Option<Offset>) -> bool {
-        wake.is_none()
-            || self.fleet.look(|board| board.all_shards(job, shards, |it| it.drained >= wake))
+    fn has_drained(&self, job: &str, wake: Option<Offset>) -> bool {
+        let Some(&Target::Pull { shards, once, .. }) = self.targets.get(job) else { return true };
+        let is_done = |it: &Progress| it.drained >= wake || (once && it.has_ended);
+        // A wake beyond the last is from an earlier state topic.
+        let is_void = |board: &Board| wake.is_none() || wake > board.last_wake(job);
+        self.fleet.look(|board| is_void(board) || board.all_shards(job, shards, is_done))
     }
 
     pub fn has_finished(&mut self, job: &str, mark: Mark) -> Result<bool, Problem> {
         let (target, topic) = (self.targets.get(job).cloned(), self.run_topic(job)?);
         let (feed, (topic, id, partitions)) = match (target, topic) {
-            (Some(Target::Pull { shards, .. }), _) if mark.topic == 0 => {
-                return Ok(self.has_drained(job, shards, Some(mark.offset)));
+            (Some(Target::Pull { .. }), _) if mark.topic == 0 => {
+                return Ok(self.has_drained(job, Some(mark.offset)));
             }
             (Some(Target::Kafka(feed)), Some(topic)) if mark.topic == topic.1 as u32 => {
                 (feed, topic)
@@ -132,8 +136,12 @@ impl Watch {
             _ => return Ok(true),
         };
         let origin = |partition| Origin { topic: topic.clone(), partition };
+        if mark.partition >= partitions {
+            self.run_topics.insert(job.to_owned(), (topic.clone(), id, mark.partition + 1));
+            self.run_commits.remove(job);
+        }
         if !self.run_commits.contains_key(job) {
-            let origins: Vec<_> = (0..partitions).map(origin).collect();
+            let origins: Vec<_> = (0..partitions.max(mark.partition + 1)).map(origin).collect();
             let commits = self.observer(job, &feed).and_then(|it| it.commits(&origins));
             self.run_commits.insert(job.to_owned(), commits);
         }
@@ -174,9 +182,7 @@ impl Watch {
             let goal = known.map_or_else(|| this.new_goal(job, &target), Ok)?;
             this.goals.insert(key, (goal.clone(), Instant::now()));
             match (goal, &target) {
-                (Goal::Wake(wake), Target::Pull { shards, .. }) => {
-                    Ok(this.has_drained(job, *shards, wake))
-                }
+                (Goal::Wake(wake), _) => Ok(this.has_drained(job, wake)),
                 (Goal::Ends(ends), Target::Kafka(feed)) => {
                     let commits =
                         this.observer(job, feed)?.commits(&Vec::from_iter(ends.keys().cloned()))?;

@@ -164,3 +164,24 @@ async fn a_trigger_makes_up_for_its_downtime_once_and_expires() {
     let copy = site.spawn("run");
     eventually("it has expired", || copy.stdout().contains("\"reason\":\"expired\"")).await;
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_job_that_has_ended_holds_no_tick_and_a_broken_one_silences_no_alarm() {
+    let topic = Topic::new(1).await;
+    let site = Site::of(
+        &topic,
+        "[triggers]
+         after = { every = '200ms', wait_for = 'once', run = 'job' }
+         stuck = { every = '200ms', wait_for = 'broken', run = 'job', late = { after = '1s', run = 'job' } }
+         [jobs]
+         once = { source = { type = 'command', command = 'true', once = true }, handler.type = 'stdout' }
+         broken = { source = { type = 'kafka', topics = 'TOPIC.missing' }, handler.type = 'stdout' }
+         job.handler = { type = 'stdout', encoding = 'value' }",
+    );
+    let copy = site.spawn("run");
+    eventually("both have run", || {
+        copy.stdout().matches("after@").count() > 3 && copy.stdout().contains("late")
+    })
+    .await;
+    copy.logs("`broken` cannot be followed").await;
+}

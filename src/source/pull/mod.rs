@@ -174,8 +174,9 @@ impl PullSource {
     /// Follows a table or a view, in the order of a cursor.
     #[cfg(feature = "postgres")]
     pub fn postgres(input: PostgresInput) -> Self {
-        let make = move |_: &str| postgres::TableReader::new(&input);
-        Self { fetch: 20_000, ..Self::made_by(Format::Json, make) }
+        let settle = input.settle;
+        let usual = Self::made_by(Format::Json, move |_| postgres::TableReader::new(&input));
+        Self { fetch: 20_000, timeout: usual.timeout.saturating_add(settle), ..usual }
     }
 
     /// Reads the keys of its type with `own`, and those that all types share.

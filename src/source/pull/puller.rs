@@ -167,9 +167,10 @@ impl Puller {
     /// Makes all shards start over. No copy may be running the job.
     pub async fn restart(&self) -> Result<(), Problem> {
         let (job, shards) = (self.job.as_str(), self.source.shards);
-        let old = self.fleet.look(|board| board.keys(&keys::shards(job)));
+        let (old, drained) =
+            self.fleet.look(|board| (board.keys(&keys::shards(job)), board.last_wake(job)));
         let (epoch, progress) =
-            (self.fleet.next_epoch(), Progress { shards, ..Progress::default() });
+            (self.fleet.next_offset(), Progress { shards, drained, ..Progress::default() });
         for shard in 0..shards {
             self.fleet.save((job, shard), epoch, &progress).await?;
         }

@@ -170,7 +170,9 @@ impl Reading<'_> {
             };
             self.pages.lock().push(0, ended);
             // Somebody waits for this pass, and should not wait for files to come of age.
-            if wake > drained || source.once {
+            let is_awaited =
+                wake > drained && (*is_triggered || self.shard.intake.is_durable_late());
+            if is_awaited || source.once {
                 self.claim.holds_at_most(0).await;
                 self.claim.flush().await?;
                 self.wants_save.notify_one();

@@ -34,21 +34,37 @@ struct View<'a> {
     triggers: &'a Triggers,
     memories: &'a Memories,
     watch: &'a mut Watch,
+    /// A job that is broken must not keep the others, or the alarms, from running.
+    trouble: Option<Problem>,
 }
 
 impl Jobs for View<'_> {
     fn has_finished(&mut self, job: &str, mark: Mark) -> Result<bool, Problem> {
-        self.watch.has_finished(job, mark)
+        self.watch.has_finished(job, mark).or_else(|problem| {
+            self.trouble = Some(lasting(problem)?.about(format!("`{job}` cannot be followed")));
+            Ok(true)
+        })
     }
 
-    fn has_caught_up(&mut self, job: &str, time: Millis) -> Result<bool, Problem> {
+    fn has_caught_up(&mut self, job: &str, time: Millis) -> bool {
         let owes_runs = |name: &String| {
             let memory = self.memories.get(name).and_then(|it| it.as_ref().ok());
             memory.is_some_and(|memory| self.triggers.all[name].owes_runs(memory, time))
         };
         let is_owed = self.triggers.runners.get(job).into_iter().flatten().any(owes_runs);
-        Ok(!is_owed && self.watch.has_caught_up(job, time)?)
+        !is_owed
+            && self.watch.has_caught_up(job, time).unwrap_or_else(|problem| {
+                self.trouble = Some(
+                    problem.about(format!("ticks are held, since `{job}` cannot be followed")),
+                );
+                false
+            })
     }
+}
+
+/// One that should pass is passed on, so that the whole step is tried again.
+fn lasting(problem: Problem) -> Result<Problem, Problem> {
+    if problem.ends_job(true) { Ok(problem) } else { Err(problem) }
 }
 
 /// What a step has come to, until it is committed.
@@ -56,6 +72,7 @@ struct Change {
     name: String,
     memory: Memory,
     remarks: Vec<String>,
+    trouble: Option<Problem>,
 }
 
 pub(super) struct Session {
@@ -122,14 +139,16 @@ impl Session {
             for order in orders.iter().filter(|order| order.trigger == name) {
                 answers.extend(problem.iter().map(|it| (order.offset, Err(it.to_string()))));
             }
-            triggers.journal.note(&name, problem);
+            triggers
+                .journal
+                .note(&name, problem.or_else(|| stepped.as_ref().ok()?.trouble.clone()));
             match stepped {
                 Ok(change) => changes.push(change),
                 Err(_) => self.set_timer(&name, Some(now + RETRY_DELAY)),
             }
         }
         self.commit(&mut changes)?;
-        for Change { name, memory, remarks } in changes {
+        for Change { name, memory, remarks, .. } in changes {
             self.set_timer(&name, triggers.all[&name].deadline(&memory, now));
             for remark in remarks {
                 let Some(unlogged) = self.log.admit(Instant::now()) else { continue };
@@ -154,7 +173,10 @@ impl Session {
     ) -> Result<Change, Problem> {
         let Self { triggers, memories, watch, .. } = self;
         let mut memory = memories.get(name).cloned().transpose()?.unwrap_or_default();
-        let (trigger, jobs) = (&triggers.all[name], &mut View { triggers, memories, watch });
+        // One beyond the board's end is from an earlier state topic.
+        memory.last_order.take_if(|offset| *offset >= triggers.fleet.next_offset());
+        let (trigger, jobs) =
+            (&triggers.all[name], &mut View { triggers, memories, watch, trouble: None });
         let mut step = Step { trigger, memory: &mut memory, now, jobs, remarks: Vec::new() };
         step.advance(
             triggers.fleet.look(|board| board.entry(&keys::trigger_pause(name)).is_some()),
@@ -162,18 +184,23 @@ impl Session {
         for order in orders.iter().filter(|order| order.trigger == name) {
             let is_new = step.memory.last_order < Some(order.offset);
             step.memory.last_order = step.memory.last_order.max(Some(order.offset));
-            let answer =
-                if is_new { step.obey(order.time)? } else { Ok("it is dealt with".into()) };
+            let answer = if is_new { step.obey(order.time) } else { Ok("it is dealt with".into()) };
             answers.insert(order.offset, answer);
         }
-        let remarks = step.remarks;
+        let (mut remarks, trouble) = (step.remarks, step.jobs.trouble.take());
+        for job in BTreeSet::from_iter(memory.unwritten().map(|(.., run)| run.job.clone())) {
+            if let Err(problem) = watch.run_topic(&job) {
+                remarks.push(format!("`{job}` gets no run: {}", lasting(problem)?));
+                memory.drop_unwritten(&job);
+            }
+        }
         for (.., run) in memory.unwritten() {
             // A wake is outside the transaction, since one too many only costs an empty fetch.
             if watch.run_topic(&run.job)?.is_none() {
                 run.mark = Some(Mark { offset: watch.wake(&run.job)?, ..Mark::default() });
             }
         }
-        Ok(Change { name: name.to_owned(), memory, remarks })
+        Ok(Change { name: name.to_owned(), memory, remarks, trouble })
     }
 
     fn commit(&mut self, changes: &mut [Change]) -> Result<(), Problem> {

@@ -30,8 +30,8 @@ impl Jobs for Progress {
         Ok(!self.stuck.contains(job))
     }
 
-    fn has_caught_up(&mut self, job: &str, _: Millis) -> Result<bool, Problem> {
-        Ok(!self.stuck.contains(job))
+    fn has_caught_up(&mut self, job: &str, _: Millis) -> bool {
+        !self.stuck.contains(job)
     }
 }
 
@@ -111,10 +111,9 @@ fn a_running_job_is_skipped_alone_unless_runs_may_overlap() {
 fn firing_by_hand_is_refused_while_the_job_runs() {
     let mut rig = Rig::new(every(10));
     rig.jobs.stuck.insert("a");
-    assert_eq!(rig.act(1000, |it| assert!(it.obey(DAWN + 1000).unwrap().is_ok())), ["a 1 Fire"]);
-    let refusal = |it: &mut Step<'_, _>| {
-        assert!(it.obey(DAWN).unwrap().unwrap_err().contains("not finished"))
-    };
+    assert_eq!(rig.act(1000, |it| assert!(it.obey(DAWN + 1000).is_ok())), ["a 1 Fire"]);
+    let refusal =
+        |it: &mut Step<'_, _>| assert!(it.obey(DAWN).unwrap_err().contains("not finished"));
     assert_eq!(rig.act(2000, refusal), [""; 0]);
 }
 
@@ -149,6 +148,10 @@ fn lateness_counts_from_the_tick_and_is_told_once() {
     assert_eq!((rig.at(100), rig.at(102)), (vec![], vec!["page 100 Late".into()]));
     rig.jobs.stuck.clear();
     assert_eq!(rig.at(103), [""; 0]);
+    rig.jobs.stuck.insert("x");
+    assert_eq!(rig.at(250), ["page 200 Late"]);
+    rig.jobs.stuck.clear();
+    assert_eq!(rig.at(251), ["a 200 Missed"], "its wait counts from when it was made up for");
 }
 
 #[test]

@@ -100,7 +100,10 @@ async fn values_are_those_of_the_servers_own_json() {
 async fn a_table_that_cannot_be_followed_safely_is_refused() {
     let (topic, database) = (
         Topic::new(1).await,
-        Database::alone("CREATE TABLE t (id int, n int); INSERT INTO t VALUES (1, NULL)").await,
+        Database::alone(
+            "CREATE TABLE t (id int, n int, other int DEFAULT 0); INSERT INTO t VALUES (1, NULL)",
+        )
+        .await,
     );
     let source = format!(
         "type = 'postgres', url = '{}', table = 't', cursor = 'id', settle = '0s'",
@@ -108,12 +111,13 @@ async fn a_table_that_cannot_be_followed_safely_is_refused() {
     );
     let site =
         Site::of(&topic, &format!("[jobs.job]\nhandler.type = 'stdout'\nsource = {{ {source} }}"));
-    site.run("run --until-drained").await.assert(0, r#""value":{"id":1,"n":null}"#);
+    site.run("run --until-drained").await.assert(0, r#""value":{"id":1,"n":null,"other":0}"#);
     for (from, to, command, words) in [
         ("table = 't'", "table = 't\"; --'", "check", "there is no table or view"),
         ("'id'", "'ID'", "check", "has no column `ID`"),
         ("'id'", "'n'", "check", "is null in some rows"),
-        ("'id'", "['id', 'n']", "run --until-drained", "start over with `kollector seek"),
+        ("'id'", "['id', 'n']", "check", "is null in some rows"),
+        ("'id'", "['id', 'other']", "run --until-drained", "start over with `kollector seek"),
     ] {
         site.edit(from, to);
         assert!(!site.run(command).await.assert(1, words).stderr.contains("secret"));

@@ -51,9 +51,7 @@ impl Horizon {
                 "a standby cannot tell which rows are yet to be committed; name the primary",
             );
         } else if row.try_get(2)? {
-            return refuse(
-                "the first column of `cursor` is null in some rows, which would be missed",
-            );
+            return refuse("a column of `cursor` is null in some rows, which would be missed");
         }
         let settled_at = Instant::now() + settle;
         let horizon = |last| Self { last, settled_at, stages: &[OPEN, PREPARED], awaited: None };

@@ -158,16 +158,25 @@ impl Layout {
         // A row stamped next year waits for its time, or all until then would be passed.
         let is_past = match Type::from_oid(first.type_id) {
             Some(Type::TIMESTAMPTZ) => "<= now()",
-            Some(Type::TIMESTAMP) => "<= greatest(localtimestamp, now() AT TIME ZONE 'UTC')",
-            Some(Type::DATE) => "< least(current_date, (now() AT TIME ZONE 'UTC')::date)",
+            Some(Type::TIMESTAMP) => "<= localtimestamp",
+            Some(Type::DATE) => "< current_date",
             _ => "IS NOT NULL",
         };
         let is_new = if has_place { self.is_after(1) } else { "true".into() };
-        let has_nulls = format!("EXISTS (SELECT FROM {table} source WHERE {column} IS NULL)");
+        // Only among the rows that are yet to be read, so that the index can find them.
+        let is_unread = match has_place {
+            true => format!("{column} >= $1::text::{}", first.type_name),
+            false => "true".into(),
+        };
+        let cursor = self.cursor.iter().map(|index| &self.selected[*index].0).enumerate();
+        let has_nulls = cursor.filter(|(_, it)| !it.is_required).map(|(place, it)| {
+            let rows = if place == 0 { "true" } else { &is_unread };
+            format!(" OR EXISTS (SELECT FROM {table} source WHERE {rows} AND {} IS NULL)", it.sql())
+        });
         format!(
             "SELECT (SELECT {column}::text FROM {table} source WHERE {column} {is_past} AND {is_new} \
-             ORDER BY {column} DESC LIMIT 1), pg_is_in_recovery(), {}",
-            if first.is_required { "false" } else { &has_nulls }
+             ORDER BY {column} DESC LIMIT 1), pg_is_in_recovery(), false{}",
+            String::from_iter(has_nulls)
         )
     }
 
