@@ -76,6 +76,13 @@ impl Schedule {
     ) -> Result<Self, BadTime> {
         let text = text.to_lowercase().split_whitespace().collect::<Vec<_>>().join(" ");
         let text = DAYS.iter().fold(text, |text, day| text.replace(day, &day[..3]));
+        let times = text.split(' ').take(if fix == QUARTZ { 3 } else { 2 }).collect::<Vec<_>>();
+        let step =
+            |field: &str| field.rsplit_once('/').and_then(|(_, step)| step.parse::<u32>().ok());
+        if times.into_iter().rev().zip([24, 60, 60]).any(|(field, most)| step(field) > Some(most)) {
+            let fix = "steps start again each minute, hour or day; use `every` for such a period";
+            return Err(BadTime::new("has a step that is longer than its field", fix));
+        }
         let malformed = |error| BadTime::new(format!("is no valid schedule: {error}"), fix);
         let rule = Rule::Cron(parser.parse(&text).map_err(malformed)?.into());
         let schedule = Self { rule, text, zone: zone.clone() };

@@ -35,9 +35,20 @@ fn whole_days_are_always_open_and_empty_windows_are_refused() {
             assert_eq!(seconds_to_opening(&[text], time), 0, "{text}");
         }
     }
-    for text in
-        ["1-1", "", "Mon 9", "25-3", "9:60-10", "9:5-10", "T", "Mon-Fry", "9-5pm", "13pm-2am"]
-    {
+    for text in [
+        "1-1",
+        "",
+        "Mon 9",
+        "25-3",
+        "9:60-10",
+        "9:5-10",
+        "T",
+        "Mon-Fry",
+        "9-5pm",
+        "9-5",
+        "9:00-5:00",
+        "13pm-2am",
+    ] {
         assert!(Window::weekly(text, &Zone::default()).is_err(), "{text}");
     }
 }
@@ -163,7 +174,9 @@ fn schedules_that_are_malformed_or_match_nothing_are_refused() {
     for text in ["0 15 10 L-2 * ? 2010", "0 15 10 L-1W * ? 2010"] {
         assert!(quartz(text).unwrap_err().to_string().contains("`L-n`"));
     }
-    for text in ["0 0 31 4 *", "0 0 0 * * *", "60 * * * *", "", "@reboot"] {
+    for text in
+        ["0 0 31 4 *", "0 0 0 * * *", "60 * * * *", "*/90 * * * *", "0 */36 * * *", "", "@reboot"]
+    {
         assert!(Schedule::cron(text, &Zone::default()).is_err(), "{text}");
     }
     assert!(Zone::named("Europe/Bonn").is_err() && Zone::named("europe/berlin").is_ok());

@@ -71,11 +71,18 @@ fn hours(text: &str) -> Result<Range<u32>, BadTime> {
     if (is_bare(from) && to.contains('m')) || (is_bare(to) && from.contains('m')) {
         return Err(BadTime::new("has am or pm on only one of its times", EXAMPLE));
     }
+    let is_24_hour = text.contains(['m', 'n']) || to.starts_with('0');
     let (from, to) = time_of_day(from).zip(time_of_day(to)).ok_or_else(bad)?;
     match (from % DAY_SECONDS, to % DAY_SECONDS) {
         (0, 0) if from == 0 => Ok(0..DAY_SECONDS),
         (from, to) if from == to => {
             Err(BadTime::new("closes as it opens", "for whole days, leave the times out"))
+        }
+        (from, to) if (1..from).contains(&to) && from < 13 * 3600 && !is_24_hour => {
+            Err(BadTime::new(
+                "could end in the afternoon or the next morning",
+                "write it like \"9-17\", or \"09:00-05:00\"",
+            ))
         }
         _ => Ok(from..if to > from { to } else { to + DAY_SECONDS }),
     }

@@ -22,6 +22,8 @@ use crate::record::Origin;
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(20);
 /// What the producer can hold at once.
 const VALUES_AT_ONCE: usize = 10_000;
+/// Pulled records are numbered from the clock's microseconds. Kafka does not know which are held.
+const FIRST_PULLED: i64 = 1 << 50;
 /// An order to skip is cleared away by the first other one after thirty days.
 const SKIP_LIFE: Millis = 30 * 86_400_000;
 
@@ -40,6 +42,9 @@ pub(super) async fn set_paused(
     is_paused: bool,
 ) -> Result<Done, Failed> {
     let (Subject { job: name, trigger }, fleet) = (subject, config.fleet());
+    if !trigger && find_job(config, name).is_err() && find_trigger(config, name).is_ok() {
+        return Err(Failed::Usage(format!("`{name}` is a trigger; add --trigger")));
+    }
     let (kind, key) = match trigger {
         true => ("trigger", keys::trigger_pause(find_trigger(config, name)?)),
         false => ("job", keys::job_pause(find_job(config, name)?.id())),
@@ -76,7 +81,7 @@ pub(super) async fn fire(config: &Config, name: &str) -> Result<Done, Failed> {
     if answer.is_some() {
         fleet.remove(&key).await?;
     }
-    let waits = "no copy has answered, so it fires when one runs";
+    let waits = "no copy has answered, so it fires when one runs, unless `overlap` then skips it";
     let json = json!({ "trigger": name, "answered": answer.is_some() });
     let answer = answer.unwrap_or(Ok(waits.into())).map_err(Failed::Running)?;
     Ok(Done { text: format!("`{name}`: {answer}."), json })
@@ -142,7 +147,9 @@ pub(super) async fn skip(config: &Config, name: &str, id: &str) -> Result<Done, 
             skip.topic_id = Some(format!("{topic_id:x}"));
         }
         (_, Some(pull))
-            if skip.topic == name && (0..pull.shards as i32).contains(&skip.partition) => {}
+            if skip.topic == name
+                && skip.offset > FIRST_PULLED
+                && (0..pull.shards as i32).contains(&skip.partition) => {}
         _ => return Err(unknown()),
     }
     fleet.open(true).await?;

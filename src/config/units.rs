@@ -12,6 +12,10 @@ pub(crate) const LONGEST: Duration = Duration::from_secs(10 * 366 * 24 * 3600);
 pub(crate) struct Bytes(pub usize);
 
 pub(crate) fn parse_duration(text: &str) -> Option<Duration> {
+    // A lone capital M may well mean months.
+    if text.strip_suffix('M').is_some_and(|number| number.trim().parse::<f64>().is_ok()) {
+        return None;
+    }
     let span: jiff::Span = text.to_lowercase().parse().ok()?;
     let signed = span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()).ok()?;
     Duration::try_from(signed).ok().filter(|duration| *duration <= LONGEST)
@@ -64,7 +68,7 @@ mod tests {
             assert_eq!(parse_duration(text), Some(Duration::from_millis(millis)), "{text}");
         }
         assert_eq!(parse_duration("3d"), Some(Duration::from_secs(3 * 86_400)));
-        for text in ["20", "-1s", "1 month", "soon", "", "99999d"] {
+        for text in ["20", "-1s", "1 month", "1M", "soon", "", "99999d"] {
             assert_eq!(parse_duration(text), None, "{text}");
         }
     }

@@ -86,7 +86,11 @@ impl fmt::Display for Rate {
 
 impl Setting for Rate {
     fn read(value: &Value<'_>) -> Option<Self> {
-        value.parse("a rate above zero", "\"500/min\", \"10/s\" or \"10MiB/s\"", Self::parse)
+        value.parse(
+            "a plain number or a size, for a time from `ms` to `d`, and above zero",
+            "\"500/min\", \"10/s\" or \"10MiB/s\"",
+            Self::parse,
+        )
     }
 }
 

@@ -187,7 +187,11 @@ async fn check_shows_openings_and_ticks_and_points_at_bad_times() {
         ("run =", "wait_for = 'night'\nrun =", ":9: `triggers.t.wait_for` closes a cycle"),
         ("run =", "every = '1s'\nrun =", "exactly one of"),
         ("cron = '15 2 * * *'", "at = 2030-01-02\nuntil = 2030-01-01", "would never fire"),
-        ("windows =", "rate = '5 a day'\nwindows =", ":4: `jobs.night.rate` must be a rate"),
+        (
+            "windows =",
+            "rate = '5 a day'\nwindows =",
+            ":4: `jobs.night.rate` must be a plain number",
+        ),
         ("windows =", "delay = '2d'\nmax_age = '1d'\nwindows =", "every record too old"),
     ] {
         site.edit(from, to);

@@ -101,7 +101,7 @@ async fn a_table_that_cannot_be_followed_safely_is_refused() {
     let (topic, database) = (
         Topic::new(1).await,
         Database::alone(
-            "CREATE TABLE t (id int, n int, other int DEFAULT 0); INSERT INTO t VALUES (1, NULL)",
+            "CREATE TABLE t (id serial, n int, other int DEFAULT 0, u uuid, cached int GENERATED ALWAYS AS IDENTITY (CACHE 9)); INSERT INTO t VALUES (DEFAULT), (DEFAULT)",
         )
         .await,
     );
@@ -111,9 +111,11 @@ async fn a_table_that_cannot_be_followed_safely_is_refused() {
     );
     let site =
         Site::of(&topic, &format!("[jobs.job]\nhandler.type = 'stdout'\nsource = {{ {source} }}"));
-    site.run("run --until-drained").await.assert(0, r#""value":{"id":1,"n":null,"other":0}"#);
+    site.run("run --until-drained").await.assert(0, r#""value":{"id":1,"n":null,"other":0"#);
     for (from, to, command, words) in [
         ("table = 't'", "table = 't\"; --'", "check", "there is no table or view"),
+        ("'id'", "'u'", "check", "is of the type uuid"),
+        ("'id'", "'cached'", "check", "a sequence that caches"),
         ("'id'", "'ID'", "check", "has no column `ID`"),
         ("'id'", "'n'", "check", "is null in some rows"),
         ("'id'", "['id', 'n']", "check", "is null in some rows"),
@@ -123,6 +125,8 @@ async fn a_table_that_cannot_be_followed_safely_is_refused() {
         assert!(!site.run(command).await.assert(1, words).stderr.contains("secret"));
         site.edit(to, from);
     }
+    database.rows("TRUNCATE t RESTART IDENTITY; INSERT INTO t DEFAULT VALUES").await;
+    site.run("run --until-drained").await.assert(1, "sequence is behind the checkpoint");
 }
 
 #[tokio::test(flavor = "multi_thread")]

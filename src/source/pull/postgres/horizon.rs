@@ -35,13 +35,13 @@ pub(super) struct Horizon {
 }
 
 impl Horizon {
-    /// `None` if there is no row `after` that place.
+    /// `None` if there is no row `after` that place. Also returns whether any is in the future.
     pub async fn find(
         connection: &mut Connection,
         layout: &Layout,
         after: &[String],
         settle: Duration,
-    ) -> Result<Option<Self>, Trouble> {
+    ) -> Result<(Option<Self>, bool), Trouble> {
         let statement = connection.client.prepare(&layout.horizon_query(!after.is_empty())).await?;
         let parameters = Vec::from_iter(after.iter().map(|it| it as _));
         let row = connection.client.query_one(&statement, &parameters).await?;
@@ -52,10 +52,14 @@ impl Horizon {
             );
         } else if row.try_get(2)? {
             return refuse("a column of `cursor` is null in some rows, which would be missed");
+        } else if row.try_get(3)? {
+            return refuse(
+                "the cursor's sequence is behind the checkpoint, so new rows would be missed; start over with `kollector seek JOB --to earliest`",
+            );
         }
         let settled_at = Instant::now() + settle;
         let horizon = |last| Self { last, settled_at, stages: &[OPEN, PREPARED], awaited: None };
-        Ok(row.try_get::<_, Option<String>>(0)?.map(horizon))
+        Ok((row.try_get::<_, Option<String>>(0)?.map(horizon), row.try_get(4)?))
     }
 
     /// Returns the cursor up to which all is committed, or what it is still waiting for.

@@ -12,8 +12,11 @@ use crate::source::Fetch;
 const DESCRIBE: &str = "\
     SELECT attname::text, coalesce(nullif(typbasetype, 0), atttypid), \
         format_type(coalesce(nullif(typbasetype, 0), atttypid), -1), attnotnull, \
-        (SELECT array_position(conkey, attnum) FROM pg_constraint WHERE conrelid = attrelid AND contype = 'p') \
+        (SELECT array_position(conkey, attnum) FROM pg_constraint WHERE conrelid = attrelid AND contype = 'p'), \
+        seqrelid, seqcache > 1 OR seqincrement < 0 OR seqcycle \
     FROM pg_attribute JOIN pg_type ON pg_type.oid = atttypid \
+        LEFT JOIN pg_sequence ON seqrelid = (SELECT min(objid) FROM pg_depend JOIN pg_sequence ON seqrelid = objid \
+            WHERE classid = 'pg_class'::regclass AND refobjid = attrelid AND refobjsubid = attnum) \
     WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped ORDER BY attnum";
 
 #[derive(Clone)]
@@ -24,9 +27,24 @@ struct Column {
     is_required: bool,
     /// Its place in the primary key.
     rank: Option<i32>,
+    /// Its own sequence, and whether that hands out numbers in no rising order.
+    sequence: Option<(u32, bool)>,
 }
 
 impl Column {
+    /// Why it may not rise with each write.
+    fn doubt(&self) -> Option<String> {
+        let numbers = [Type::INT2, Type::INT4, Type::INT8, Type::NUMERIC, Type::FLOAT8];
+        let mut usual = numbers.into_iter().chain([Type::TIMESTAMPTZ, Type::TIMESTAMP, Type::DATE]);
+        if !usual.any(|it| it.oid() == self.type_id) {
+            Some(format!("is of the type {}", self.type_name))
+        } else {
+            self.sequence
+                .filter(|it| it.1)
+                .map(|_| "has a sequence that caches, falls or cycles".into())
+        }
+    }
+
     fn sql(&self) -> String {
         format!("source.{}", quoted(&self.name))
     }
@@ -40,6 +58,8 @@ pub(super) struct Layout {
     fields: Vec<(usize, Vec<u8>)>,
     cursor: Vec<usize>,
     key: Vec<usize>,
+    /// The cursor's, unless that is trusted.
+    sequence: Option<u32>,
 }
 
 fn refused(why: String) -> Trouble {
@@ -59,6 +79,7 @@ impl Layout {
             type_name: row.get(2),
             is_required: row.get(3),
             rank: row.get(4),
+            sequence: row.get::<_, Option<u32>>(5).zip(row.get(6)),
         }));
         if all.is_empty() || input.cursor.is_empty() {
             return Err(refused(format!(
@@ -94,7 +115,14 @@ impl Layout {
             (index, format!("{}{name}:", if place == 0 { '{' } else { ',' }).into_bytes())
         };
         let fields = fields.into_iter().enumerate().map(field).collect();
-        Ok(Self { table, selected, fields, cursor, key })
+        let first = Some(&selected[cursor[0]].0).filter(|_| !input.trust_cursor);
+        if let Some((name, doubt)) = first.and_then(|it| Some((&it.name, it.doubt()?))) {
+            return Err(refused(format!(
+                "the cursor `{name}` {doubt}, so new rows could be missed; name a time or a plain sequence, or if it does rise or is read only once, set `trust_cursor = true`"
+            )));
+        }
+        let sequence = first.and_then(|it| Some(it.sequence?.0));
+        Ok(Self { table, selected, fields, cursor, key, sequence })
     }
 
     fn list(&self, indices: &[usize], each: impl Fn(usize, &Column) -> String) -> String {
@@ -121,7 +149,7 @@ impl Layout {
                 Ok(place.after)
             }
             other => Err(refused(format!(
-                "its checkpoint is of {}, not of {order}; change that back, or start over with `kollector seek --to earliest`",
+                "its checkpoint is of {}, not of {order}; change that back, or start over with `kollector seek JOB --to earliest`",
                 other.map_or("another source".into(), |place| place.order)
             ))),
         }
@@ -151,7 +179,8 @@ impl Layout {
         format!("({}) > ({place})", self.list(&self.cursor, |_, column| column.sql()))
     }
 
-    /// Gives the newest cursor, whether this is a standby, and whether any cursor is null.
+    /// Gives the newest cursor, and whether this is a standby, any cursor is null, its sequence has
+    /// been set back, and any is in the future.
     pub fn horizon_query(&self, has_place: bool) -> String {
         let (Self { table, .. }, first) = (self, &self.selected[self.cursor[0]].0);
         let column = first.sql();
@@ -173,9 +202,15 @@ impl Layout {
             let rows = if place == 0 { "true" } else { &is_unread };
             format!(" OR EXISTS (SELECT FROM {table} source WHERE {rows} AND {} IS NULL)", it.sql())
         });
+        let is_set_back = self.sequence.filter(|_| has_place).map_or("false".into(), |id| {
+            let last = format!("CASE WHEN has_sequence_privilege({id}, 'SELECT, USAGE') THEN pg_sequence_last_value({id}) END");
+            format!("coalesce({last} < $1::text::numeric, false)")
+        });
         format!(
             "SELECT (SELECT {column}::text FROM {table} source WHERE {column} {is_past} AND {is_new} \
-             ORDER BY {column} DESC LIMIT 1), pg_is_in_recovery(), false{}",
+             ORDER BY {column} DESC LIMIT 1), pg_is_in_recovery(), false{}, {is_set_back}, \
+             coalesce((SELECT NOT {column} {is_past} FROM {table} source WHERE {column} IS NOT NULL \
+             ORDER BY {column} DESC LIMIT 1), false)",
             String::from_iter(has_nulls)
         )
     }

@@ -52,6 +52,8 @@ pub struct PostgresInput {
     pub columns: Vec<String>,
     /// How long before its transaction begins a row's cursor may have been set.
     pub settle: Duration,
+    /// Whether to take a cursor that does not look as if it rises, such as a UUID.
+    pub trust_cursor: bool,
 }
 
 impl PostgresInput {
@@ -72,7 +74,7 @@ impl PostgresInput {
     fn on(server: Server, schema: Option<String>, table: &str, cursor: Vec<String>) -> Self {
         let (schema, table) = split_name(schema, table);
         let (key, columns, settle) = (Vec::new(), Vec::new(), Duration::from_secs(1));
-        Self { server, schema, table, cursor, key, columns, settle }
+        Self { server, schema, table, cursor, key, columns, settle, trust_cursor: false }
     }
 
     pub(super) fn read(table: &mut Table<'_>) -> Option<Self> {
@@ -83,9 +85,16 @@ impl PostgresInput {
             table.required("cursor", "[\"updated_at\", \"id\"]").and_then(|it| it.list(read_name));
         let [key, columns] = ["key", "columns"]
             .map(|key| table.value(key).and_then(|it| it.list(read_name)).unwrap_or_default());
-        let settle = table.get("settle");
+        let (settle, trust_cursor) =
+            (table.get("settle"), table.get("trust_cursor").unwrap_or(false));
         let defaults = Self::on(server?, schema, &name?, cursor?);
-        Some(Self { key, columns, settle: settle.unwrap_or(defaults.settle), ..defaults })
+        Some(Self {
+            key,
+            columns,
+            trust_cursor,
+            settle: settle.unwrap_or(defaults.settle),
+            ..defaults
+        })
     }
 }
 
@@ -107,11 +116,12 @@ pub(super) struct TableReader {
     connection: Option<Connection>,
     /// From a pass's first fetch to its last.
     pass: Option<(Layout, Horizon)>,
+    has_seen_future: bool,
 }
 
 impl TableReader {
     pub fn new(input: &PostgresInput) -> Self {
-        Self { input: input.clone(), connection: None, pass: None }
+        Self { input: input.clone(), connection: None, pass: None, has_seen_future: false }
     }
 
     async fn connected(&mut self) -> Result<Connection, Trouble> {
@@ -135,7 +145,15 @@ impl TableReader {
         let after = layout.place_in(fetch.checkpoint.as_deref(), fetch.shards)?;
         let horizon = match horizon {
             Some(horizon) => Some(horizon),
-            None => Horizon::find(&mut connection, &layout, &after, self.input.settle).await?,
+            None => {
+                let (horizon, has_future) =
+                    Horizon::find(&mut connection, &layout, &after, self.input.settle).await?;
+                if has_future && !std::mem::replace(&mut self.has_seen_future, true) {
+                    let why = "rows have a cursor in the future, in the session's time zone, and wait for their time";
+                    tracing::warn!(job = fetch.origin.topic, "{why}");
+                }
+                horizon
+            }
         };
         let Some(mut horizon) = horizon else {
             self.connection = Some(connection);
