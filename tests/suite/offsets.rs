@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::Command;
 
 use kollector::{Config, Failure, Handler, Job, OnGap};
-use rdkafka::admin::AdminOptions;
+use rdkafka::admin::{AdminOptions, NewPartitions};
 use rdkafka::producer::{BaseRecord, Producer};
 use rdkafka::types::{RDKafkaApiKey, RDKafkaRespErr};
 use rustix::process::Signal;
@@ -251,4 +251,22 @@ async fn the_example_repeats_little_after_a_crash_behind_a_stuck_record() {
     for (offset, key) in all().into_iter().filter(|(offset, _)| known.insert(*offset)) {
         assert!(last.insert(key, offset) < Some(offset), "offset {offset} is out of order");
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn records_that_a_new_partition_loses_before_its_first_commit_are_a_gap() {
+    let mut topic = Topic::new(1).await;
+    topic.fill(0..1, 1);
+    let site = Site::printing(&topic);
+    let copy = site.spawn("run");
+    copy.prints(1).await;
+    eventually("it commits", || topic.committed() == [1]).await;
+    copy.signal(Signal::STOP);
+    let more = NewPartitions::new(&topic.name, 2);
+    admin().create_partitions([&more], &AdminOptions::new()).await.unwrap();
+    (topic.partitions, topic.writer) = (2, client(&[]).create().unwrap());
+    topic.fill(1..2, 1);
+    topic.delete_below(1).await;
+    copy.signal(Signal::CONT);
+    copy.logs("/1: offsets 0 to 0 were deleted unread").await;
 }

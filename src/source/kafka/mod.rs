@@ -37,6 +37,8 @@ struct Memory {
     /// The id under which each topic was first seen, or last opened. Kafka forgets the commits of
     /// a deleted topic, so they cannot always tell that it was recreated.
     topic_ids: BTreeMap<String, u128>,
+    /// How many partitions each topic had when first seen. Later ones have begun at offset 0.
+    first_partitions: BTreeMap<String, i32>,
     /// Each stays until its gap is passed, since a truncated log soon grows past it again.
     out_of_range: BTreeMap<Origin, open::OutOfRange>,
     /// Where partitions have stalled, and the suspicion that it takes to say so there again.

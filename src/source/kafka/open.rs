@@ -130,7 +130,9 @@ impl Feed {
         let stream = Stream::new(&self.group, origin, topic_id, self.source.format);
         let claim = intake.claim(&stream, checkpoint.clone(), true).await?;
         let next = claim.start();
-        if next < first && (has_commit || next > 0) {
+        let first_partitions = self.memory.lock().first_partitions.get(&origin.topic).copied();
+        let is_added = first_partitions.is_some_and(|count| origin.partition >= count);
+        if next < first && (has_commit || next > 0 || is_added) {
             self.pass_gap(intake, origin, &deleted(next..first, &checkpoint.finished))?;
         } else if is_truncated && next > 0 {
             let why = "the destination has other records at the offsets that the log now reuses";

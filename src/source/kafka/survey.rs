@@ -106,7 +106,9 @@ impl Feed {
         }
         self.memory.lock().has_reached_cluster = true;
         for (name, topic) in &topics.found {
-            self.memory.lock().topic_ids.entry(name.clone()).or_insert(topic.id);
+            let mut memory = self.memory.lock();
+            memory.topic_ids.entry(name.clone()).or_insert(topic.id);
+            memory.first_partitions.entry(name.clone()).or_insert(topic.partitions);
         }
         if !self.memory.lock().has_started {
             let consumer = upgrade(consumer)?;
