@@ -28,3 +28,19 @@ services:
       test: pg_isready --host 127.0.0.1
       interval: 1s
       retries: 60
+  # `docker compose up kollector` runs ./appdata.toml. It shares the host's network, since Kafka
+  # advertises loopback, and so the console is at 127.0.0.1:9464.
+  kollector:
+    profiles: [service]
+    build: .
+    network_mode: host
+    environment:
+      KAFKA_BROKERS: 127.0.0.1:${KAFKA_PORT:-9092}
+    volumes:
+      - ./appdata.toml:/etc/kollector/appdata.toml:ro
+      - archive:/etc/kollector/data
+    stop_grace_period: 40s
+    depends_on:
+      kafka: { condition: service_healthy }
+volumes:
+  archive:

@@ -9,6 +9,7 @@ from functools import cached_property, partial
 from statistics import median
 from typing import Any
 
+from admin import Admin
 from contestants import OUTPUT, WAIT_MS, WORK, Contestants, Topic, install_peers
 from process import Run
 from services import Copies, Programs, Webhooks
@@ -17,7 +18,7 @@ from timed import TRIGGERS, Timed
 
 ROWS = ["dispatch", "wait", "skew", "file", "envelope", "postgres", "http", "kafka", "python"]
 ROWS += ["upsert", "lines", "exec", "large", "latency", "idle", "memory", "scale"]
-ROWS += ["ticks", "rate", "table"]
+ROWS += ["ticks", "rate", "table", "admin"]
 PYTHON_BATCH = 500
 MEMORY_MIB = 192
 OURS = "Kollector"
@@ -297,6 +298,23 @@ class Bench:
         print(f"  {median(run.seconds for run in results[OURS]):.1f} s from launch to exit")
         self.judge("share of the faster COPY TO", ours / max(copies), least=0.5)
         self.judge_memory(results[OURS])
+
+    def admin(self) -> None:
+        admin, orders = Admin(self.run), self.orders
+        # Single runs differ by far more than the target allows.
+        results = self.interleave(
+            {
+                "watched": lambda: admin.dispatch(orders, True),
+                "alone": lambda: admin.dispatch(orders, False),
+            },
+            more=22,
+        )
+        watched, alone = map(middle, results.values())
+        self.judge("percent of the rate lost", 100 * (1 - watched / alone), most=3)
+        many = admin.many_jobs()
+        print("  100 jobs: being watched adds {added:.2f}% of a core".format(**many))
+        print("  status takes {median:.1f} ms at the median".format(**many))
+        self.judge("ms for the slowest status", many["slowest"], most=100)
 
     def idle(self) -> None:
         idle = self.run.idle(self.run.produce(16, 0))

@@ -128,13 +128,13 @@ class Contestants:
             lines.append(f"jobs.j{job}.handler = {{ {handler} }}")
         return self.launch(lines, flags)
 
-    def launch(self, lines: list[str], flags: str = "", app: str = "") -> Process:
+    def launch(self, lines: list[str], flags: str = "", app: str = "", admin: str = "127.0.0.1:0", stdout: int = subprocess.PIPE) -> Process:
         name = f"bench-{uuid.uuid4().hex[:8]}"
         head = [f'app = "{app or name}"', f'kafka.brokers = ["{self.brokers}"]']
         file = WORK / f"{name}.toml"
-        file.write_text("\n".join([*head, 'admin.listen = "127.0.0.1:0"', *lines]))
+        file.write_text("\n".join([*head, f'admin.listen = "{admin}"', *lines]))
         command = [TARGET / "release/kollector", "run", "-c", file]
-        return Process(["env", "KOLLECTOR_LOG=error", *command, *flags.split()])
+        return Process(["env", "KOLLECTOR_LOG=error", *command, *flags.split()], stdout)
 
     def draining(
         self, topic: Topic, handler: str, more: str = "", values: str = "bytes"

@@ -71,7 +71,7 @@ pub use handler::{
 #[cfg(feature = "postgres")]
 pub use handler::{EpochUnit, PostgresOutput};
 pub use kafka::KafkaSettings;
-pub use model::{DeadLetter, Failure, FailureKind, Outcome, Problem};
+pub use model::{Cause, DeadLetter, FailedRecord, Failure, FailureKind, Outcome, Problem, Reason};
 pub use policy::{Batch, Order, Policy, Rate, Retry};
 pub use queue::{JobStatus, Lease, QueueSettings};
 pub use record::{BadValue, Encoding, Format, Header, Offset, Record};

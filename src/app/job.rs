@@ -10,7 +10,7 @@ use crate::calendar::{Window, Windows};
 use crate::handler::Handler;
 use crate::model::{DeadLetter, DeadLetterSink, Outcome};
 use crate::policy::{Batch, Order, Policy, Rate, Retry};
-use crate::source::{KafkaSource, PullSource};
+use crate::source::{Bounds, KafkaSource, PullSource};
 
 /// A source, a handler, and the rules between them.
 ///
@@ -28,7 +28,7 @@ use crate::source::{KafkaSource, PullSource};
 #[derive(Clone)]
 #[must_use]
 pub struct Job {
-    id: String,
+    pub(super) id: String,
     /// The topics that its records come from.
     pub source: Option<KafkaSource>,
     /// What it asks for records, in place of reading topics.
@@ -48,6 +48,8 @@ pub struct Job {
     /// Whether it ends once all that Kafka held at its start is finished and committed.
     pub until_drained: bool,
     pub(super) on_dead_letter: Option<DeadLetterSink>,
+    /// For a replay or a redrive: the job that it belongs to, and what it reads.
+    pub(super) errand: Option<(String, Arc<Bounds>)>,
 }
 
 impl Job {
@@ -64,6 +66,7 @@ impl Job {
             dead_letter_topic: None,
             until_drained: false,
             on_dead_letter: None,
+            errand: None,
         }
     }
 
@@ -172,9 +175,18 @@ impl Job {
         Self { on_dead_letter: Some(Arc::new(move |letter| Box::pin(store(letter)))), ..self }
     }
 
+    /// The job whose pause, rate and dead letters it shares: mostly itself.
+    pub(crate) fn family(&self) -> &str {
+        self.errand.as_ref().map_or(&self.id, |(job, _)| job)
+    }
+
+    /// Whether an old record can overwrite what a newer one has written.
+    pub(crate) fn upserts(&self) -> bool {
+        self.handler.as_ref().is_some_and(|it| it.needs_every_record)
+    }
+
     pub(crate) fn dead_letter_limit(&self) -> u32 {
-        let needs_every_record = self.handler.as_ref().is_some_and(|it| it.needs_every_record);
-        self.policy.dead_letter_limit.unwrap_or(if needs_every_record { 0 } else { 100 })
+        self.policy.dead_letter_limit.unwrap_or(if self.upserts() { 0 } else { 100 })
     }
 
     /// The topic that its records or their answers go to.
@@ -184,7 +196,7 @@ impl Job {
 
     /// The topic that its dead letters go to, if they go to one.
     pub(crate) fn dead_letter_topic_in(&self, app: &str) -> Option<String> {
-        let usual = || format!("{app}.{}.dead", self.id);
+        let usual = || format!("{app}.{}.dead", self.family());
         self.on_dead_letter.is_none().then(|| self.dead_letter_topic.clone().unwrap_or_else(usual))
     }
 
@@ -197,6 +209,11 @@ impl Job {
     pub(crate) fn kafka_source(&self, app: &str) -> Option<KafkaSource> {
         let has_runs = self.takes_runs && self.pull.is_none();
         self.source.clone().or_else(|| has_runs.then(|| KafkaSource::of_runs(app, &self.id)))
+    }
+
+    /// Its group, or the name that it would have if the job read Kafka.
+    pub(crate) fn group_in(&self, app: &str) -> String {
+        self.source.as_ref().unwrap_or(&KafkaSource::of_runs(app, &self.id)).group_of(app, &self.id)
     }
 
     pub(super) fn takes_offers(&self) -> bool {

@@ -1,18 +1,25 @@
 //! The [`AppManager`], which owns the queue, its gate, the pool of jobs and the scheduler.
 
+mod access;
+mod errand;
+mod errands;
 mod error;
 mod job;
 mod pool;
 #[cfg(test)]
 mod races;
+mod reload;
 mod settings;
 mod triggers;
 mod wiring;
 
+use std::collections::VecDeque;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub(crate) use access::USUAL_ADDRESS;
+pub(crate) use errand::{Errand, ErrandKind, Filter, Posted};
 pub use error::Error;
 pub use job::Job;
 use parking_lot::Mutex;
@@ -27,13 +34,13 @@ pub(crate) use wiring::Wiring;
 
 use crate::fleet::Fleet;
 use crate::handler::Handler;
-use crate::queue::{JobStatus, Lease, Queue, now};
+use crate::queue::{JobStatus, Lease, Load, Queue, now};
 use crate::record::Record;
 use crate::scheduler::Scheduler;
 use crate::source::OfferError;
 
 /// A snapshot of this copy.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Status {
     /// Whether it has started, and has not begun to shut down.
@@ -46,6 +53,8 @@ pub struct Status {
     pub jobs: Vec<JobStatus>,
     /// Whatever keeps triggers from firing on this copy, each in a sentence.
     pub trigger_problems: Vec<String>,
+    /// The last statuses of the replays and redrives that have ended here.
+    pub(crate) ended_errands: Vec<JobStatus>,
 }
 
 #[derive(Default)]
@@ -58,14 +67,21 @@ struct State {
     /// The jobs that the shutdown waits for.
     draining: Vec<JobHandle>,
     triggers: Option<RunningTriggers>,
+    ended_errands: VecDeque<errands::Tally>,
+    is_reloading: bool,
+    /// Why the last reload was refused, if it was.
+    reload_error: Option<String>,
 }
 
 struct Inner {
-    config: Config,
+    /// No other lock is taken under this one.
+    config: Mutex<Arc<Config>>,
+    /// Reloads take turns.
+    reloading: tokio::sync::Mutex<()>,
     queue: Arc<Queue>,
     fleet: Arc<Fleet>,
     state: Mutex<State>,
-    /// A job has ended, or a shutdown has begun.
+    /// A job has begun or ended, a reload is over, or a shutdown has begun.
     changed: Notify,
 }
 
@@ -115,7 +131,8 @@ impl AppManager {
         }
         let (queue, fleet) = (Queue::new(config.queue), config.fleet());
         Ok(Self(Arc::new(Inner {
-            config,
+            config: Mutex::new(config.into()),
+            reloading: tokio::sync::Mutex::default(),
             queue,
             fleet,
             state: Mutex::new(state),
@@ -123,9 +140,21 @@ impl AppManager {
         })))
     }
 
-    /// The settings that it was made with.
-    pub fn config(&self) -> &Config {
-        &self.0.config
+    /// Its settings.
+    pub fn config(&self) -> Arc<Config> {
+        self.0.config.lock().clone()
+    }
+
+    pub(crate) fn fleet(&self) -> &Arc<Fleet> {
+        &self.0.fleet
+    }
+
+    pub(crate) fn load(&self) -> Load {
+        self.0.queue.load()
+    }
+
+    pub(crate) async fn pool_changed(&self) {
+        self.0.changed.notified().await;
     }
 
     /// Gives a registered job its handler: the way to pair a closure with a job of the file.
@@ -140,7 +169,7 @@ impl AppManager {
             }
             Some(entry) => {
                 let job = entry.job.clone().handler(handler);
-                job.check(&self.0.config.app).map_err(|mistake| job.refused(mistake))?;
+                job.check(&self.config().app).map_err(|mistake| job.refused(mistake))?;
                 entry.job = job;
                 Ok(())
             }
@@ -169,21 +198,19 @@ impl AppManager {
                 .map_err(|problem| Error::Invalid(problem.to_string()))?;
         }
         let start = || {
-            (runtime.clone(), Scheduler::start(&self.0.queue, self.0.config.scheduler, &runtime))
+            (runtime.clone(), Scheduler::start(&self.0.queue, self.config().scheduler, &runtime))
         };
         state.running.get_or_insert_with(start);
         self.start_jobs(&mut state);
-        if !self.0.config.triggers.is_empty() {
-            state.triggers.get_or_insert_with(|| self.start_triggers());
-        }
         Ok(())
     }
 
     fn start_jobs(&self, state: &mut State) {
-        let (Some((runtime, _)), Inner { config, queue, fleet, .. }) = (&state.running, &*self.0)
-        else {
-            return;
-        };
+        let Some((runtime, _)) = &state.running else { return };
+        let (config, Inner { queue, fleet, .. }) = (&self.config(), &*self.0);
+        if !config.triggers.is_empty() {
+            state.triggers.get_or_insert_with(|| self.start_triggers());
+        }
         // All take their places first, since each sizes its prefetch by its share of the queue.
         let start = |(id, entry): (&String, &mut Entry)| {
             Some((id.clone(), entry.start(config, queue, fleet)?))
@@ -196,8 +223,12 @@ impl AppManager {
                 let app = app.upgrade()?;
                 // Under the lock, so that whoever sees the end also finds the job released.
                 let mut state = app.state.lock();
-                // Whoever asked a job to stop is told how that went.
-                if !state.pool.entries.get(&id).is_some_and(Entry::is_stopping) {
+                let entry = state.pool.entries.get(&id);
+                let was_stopped = entry.is_some_and(Entry::is_stopping);
+                if entry.is_some_and(|entry| entry.job.errand.is_some()) {
+                    state.tally_errand(&ended, was_stopped);
+                } else if !was_stopped {
+                    // Whoever asked a job to stop is told how that went.
                     state.failure = state.failure.take().or(ended.clone().err());
                 }
                 report.send_replace(Some(ended));
@@ -217,7 +248,7 @@ impl AppManager {
         if state.is_shut_down {
             return Err(Error::ShutDown);
         }
-        let handle = state.pool.add(job, &self.0.config.app)?.handle.clone();
+        let handle = state.pool.add(job, &self.config().app)?.handle.clone();
         self.start_jobs(&mut state);
         Ok(handle)
     }
@@ -232,7 +263,7 @@ impl AppManager {
             let state = self.0.state.lock();
             let entry =
                 state.pool.entries.get(job).ok_or_else(|| Error::NoSuchJob(job.to_owned()))?;
-            entry.stop_by(now() + self.0.config.scheduler.drain_timeout);
+            entry.stop_by(now() + self.config().scheduler.drain_timeout);
             entry.handle.clone()
         };
         let ended = handle.ended().await;
@@ -296,8 +327,9 @@ impl AppManager {
         Status {
             is_running: state.running.is_some() && !state.is_shut_down,
             is_intake_stopped: self.0.queue.is_intake_stopped(),
-            workers: state.running.as_ref().map_or(0, |_| self.0.queue.workers()),
+            workers: state.running.as_ref().map_or(0, |_| self.load().workers),
             jobs: self.0.queue.status(),
+            ended_errands: state.ended_errands.iter().map(|it| it.status.clone()).collect(),
             trigger_problems: state
                 .triggers
                 .iter()
@@ -318,14 +350,9 @@ impl AppManager {
             let state = &mut *self.0.state.lock();
             if !std::mem::replace(&mut state.is_shut_down, true) {
                 self.stop_intake();
-                let deadline = now() + self.0.config.scheduler.drain_timeout;
-                state.pool.entries.values().for_each(|entry| entry.stop_by(deadline));
-                state.draining =
-                    state.pool.entries.values().map(|entry| entry.handle.clone()).collect();
-                if let Some(RunningTriggers { stop, handle, .. }) = &state.triggers {
-                    stop.send_replace(Some(deadline));
-                    state.draining.push(handle.clone());
-                }
+                let deadline = now() + self.config().scheduler.drain_timeout;
+                state.draining = state.pool.stop(deadline, |_| true);
+                state.draining.extend(state.triggers.as_ref().map(|it| it.stop_by(deadline)));
                 self.0.changed.notify_waiters();
             }
             state.draining.clone()
@@ -370,7 +397,8 @@ impl AppManager {
         loop {
             let changed = self.0.changed.notified();
             let is_over = |state: &State| {
-                state.is_shut_down || state.failure.is_some() || state.pool.entries.is_empty()
+                let is_empty = state.pool.entries.is_empty() && !state.is_reloading;
+                state.is_shut_down || state.failure.is_some() || is_empty
             };
             if is_over(&self.0.state.lock()) {
                 return;
@@ -382,6 +410,6 @@ impl AppManager {
 
 impl std::fmt::Debug for AppManager {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        out.debug_tuple("AppManager").field(&self.0.config.app).finish()
+        out.debug_tuple("AppManager").field(&self.config().app).finish()
     }
 }

@@ -86,7 +86,7 @@ impl Entry {
         let Wiring { feed, puller, dead_letters, destination } = Wiring::of(job, config, fleet);
         let dead_letters: DeadLetterSink = job.on_dead_letter.clone().unwrap_or_else(|| {
             let name = job.dead_letter_topic_in(&config.app).unwrap_or_default();
-            let for_skips = || DeadLetterTopic::new(&fleet.topic.cluster, job.id(), &name);
+            let for_skips = || DeadLetterTopic::new(&fleet.topic.cluster, job.family(), &name);
             let topic = dead_letters.unwrap_or_else(for_skips);
             Arc::new(move |letter| Box::pin(topic.clone().write(letter)))
         });
@@ -112,8 +112,10 @@ impl Entry {
         };
         // Offered records belong to this copy alone, which may have no Kafka at all.
         let fleet = (!job.takes_offers()).then(|| fleet.clone());
-        let orders = fleet.clone().map(|fleet| attend(fleet, intake.clone(), job.needs_state()));
-        let grants = job.policy.rate.map(|rate| supply_rate(fleet, intake.clone(), rate));
+        let family = || job.family().to_owned();
+        let orders =
+            fleet.clone().map(|fleet| attend(fleet, intake.clone(), family(), job.needs_state()));
+        let grants = job.policy.rate.map(|rate| supply_rate(fleet, intake.clone(), family(), rate));
         let source = async {
             tokio::select! {
                 ended = source => ended,
@@ -174,6 +176,12 @@ impl Pool {
             report: Some(report),
         };
         Ok(self.entries.entry(id).or_insert(entry))
+    }
+
+    /// Asks the jobs that are `chosen` to drain, and returns their handles.
+    pub fn stop(&self, deadline: Instant, chosen: impl Fn(&Job) -> bool) -> Vec<JobHandle> {
+        let entries = self.entries.values().filter(|entry| chosen(&entry.job));
+        entries.inspect(|entry| entry.stop_by(deadline)).map(|entry| entry.handle.clone()).collect()
     }
 
     pub fn release(&mut self) -> Vec<String> {

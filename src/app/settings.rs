@@ -2,13 +2,16 @@
 
 use std::collections::BTreeMap;
 use std::io::Read;
-use std::net::{SocketAddr, ToSocketAddrs};
-use std::path::Path;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::access::{Token, read_admin};
 use super::triggers::Misfit;
 use super::{Error, Job};
-use crate::config::{ConfigError, MAX_DOCUMENT_BYTES, TOO_LARGE, Table, Value, read_document};
+use crate::config::{
+    ConfigError, MAX_DOCUMENT_BYTES, Snapshot, TOO_LARGE, Table, Value, read_document,
+};
 use crate::fleet::Fleet;
 use crate::kafka::{Cluster, KafkaSettings};
 use crate::model::{NAME_RULE, is_valid_name};
@@ -34,12 +37,16 @@ pub struct Config {
     pub queue: QueueSettings,
     /// The size of the pool of workers.
     pub scheduler: SchedulerSettings,
-    /// Where the binary serves its probes, if not on the usual port.
+    /// Where the binary serves its admin port, if not at the usual address.
     pub admin_listen: Option<SocketAddr>,
     /// The enabled jobs, which are registered at the start.
     pub jobs: Vec<Job>,
     /// The enabled triggers. They can name only these jobs.
     pub triggers: Vec<Trigger>,
+    pub(crate) admin_token: Option<Token>,
+    /// The file to read again for a reload.
+    pub(crate) file: Option<PathBuf>,
+    pub(crate) snapshot: Snapshot,
 }
 
 impl Config {
@@ -53,6 +60,9 @@ impl Config {
             admin_listen: None,
             jobs: Vec::new(),
             triggers: Vec::new(),
+            admin_token: None,
+            file: None,
+            snapshot: Snapshot::default(),
         }
     }
 
@@ -61,7 +71,7 @@ impl Config {
     /// # Errors
     /// If it cannot be read, or with all of its mistakes.
     pub fn load(file: impl AsRef<Path>) -> Result<Self, Error> {
-        Self::load_as(file.as_ref(), false)
+        Self::load_with(file.as_ref(), |root| Self::read(root, false))
     }
 
     /// Reads and checks a file's text. Relative paths in it start at the current folder.
@@ -72,8 +82,28 @@ impl Config {
         read_document(text, Path::new("appdata.toml"), |root| Self::read(root, false))
     }
 
-    /// With `whole_jobs`, there must be a job, and each needs its handler.
-    pub(crate) fn load_as(file: &Path, whole_jobs: bool) -> Result<Self, Error> {
+    /// For the binary: there must be a job, and each needs its handler.
+    pub(crate) fn load_whole(file: &Path) -> Result<Self, Error> {
+        let config = Self::load_with(file, |root| Self::read(root, true))?;
+        if config.jobs.is_empty() {
+            return Err(Error::Invalid(format!("{} has no enabled job", file.display())));
+        }
+        Ok(Self { file: Some(file.to_owned()), ..config })
+    }
+
+    /// Only the app's name and its admin port, so that neither a job's mistake nor its missing
+    /// secret keeps an operator from asking.
+    pub(crate) fn load_head(file: &Path) -> Result<Self, Error> {
+        Self::load_with(file, |root| {
+            root.skim();
+            Self::read_head(root)
+        })
+    }
+
+    fn load_with(
+        file: &Path,
+        read_root: impl FnOnce(&mut Table<'_>) -> Self,
+    ) -> Result<Self, Error> {
         let unreadable =
             |why: String| Error::Invalid(format!("cannot read {}: {why}", file.display()));
         let mut bytes = Vec::new();
@@ -84,10 +114,10 @@ impl Config {
         }
         let text = String::from_utf8(bytes)
             .map_err(|_| unreadable("it is not UTF-8; save it in that encoding".into()))?;
-        Ok(read_document(&text, file, |root| Self::read(root, whole_jobs))?)
+        Ok(read_document(&text, file, read_root)?)
     }
 
-    fn read(root: &mut Table<'_>, whole_jobs: bool) -> Self {
+    fn read_head(root: &mut Table<'_>) -> Self {
         let app = root.required("app", "\"shop\"").and_then(|value| {
             let app = value.text()?;
             if is_valid_name(&app) {
@@ -97,14 +127,15 @@ impl Config {
             }
         });
         let mut config = Self::new(app.unwrap_or_else(|| "app".into()));
+        (config.admin_listen, config.admin_token) = read_admin(root);
+        config
+    }
+
+    fn read(root: &mut Table<'_>, whole_jobs: bool) -> Self {
+        let mut config = Self { snapshot: root.snapshot(), ..Self::read_head(root) };
         root.update("kafka", &mut config.kafka);
         root.update("queue", &mut config.queue);
         root.update("scheduler", &mut config.scheduler);
-        let listen = root.table("admin").and_then(|mut admin| admin.value("listen"));
-        let resolve = |text: &str| text.to_socket_addrs().ok()?.next();
-        config.admin_listen =
-            listen.and_then(|it| it.parse("an address and a port", "\"127.0.0.1:9464\"", resolve));
-
         let example = "{ print = { source = { type = \"kafka\", topics = [\"orders\"] }, handler = { type = \"stdout\" } } }";
         let jobs = if whole_jobs { root.required("jobs", example) } else { root.value("jobs") };
         let (mut groups, mut disabled) = (BTreeMap::new(), Vec::new());
@@ -154,6 +185,15 @@ impl Config {
                 .map_or(whole, |it| &it.1)
                 .mistake(problem, fix);
         }
+    }
+
+    /// Whether it takes reloads and errands, which a run that ends does not.
+    pub(crate) fn is_live(&self) -> bool {
+        self.file.is_some()
+    }
+
+    pub(crate) fn job(&self, id: &str) -> Option<&Job> {
+        self.jobs.iter().find(|job| job.id() == id)
     }
 
     pub(crate) fn fleet(&self) -> Arc<Fleet> {

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use tokio::sync::watch;
 
-use super::{AppManager, Config, Error, Inner, Job, JobHandle, Wiring};
+use super::{AppManager, Config, Error, Job, JobHandle, Wiring};
 use crate::fleet::Fleet;
 use crate::model::Stop;
 use crate::policy::Order;
@@ -123,13 +123,20 @@ impl Config {
 
 pub(super) struct RunningTriggers {
     pub triggers: Arc<Triggers>,
-    pub stop: watch::Sender<Option<Instant>>,
-    pub handle: JobHandle,
+    stop: watch::Sender<Option<Instant>>,
+    handle: JobHandle,
+}
+
+impl RunningTriggers {
+    pub fn stop_by(&self, deadline: Instant) -> JobHandle {
+        self.stop.send_modify(|set| _ = set.get_or_insert(deadline));
+        self.handle.clone()
+    }
 }
 
 impl AppManager {
     pub(super) fn start_triggers(&self) -> RunningTriggers {
-        let Inner { config, fleet, .. } = &*self.0;
+        let (config, fleet) = (self.config(), &self.0.fleet);
         let ((stop, stopped), (report, ended)) = (watch::channel(None), watch::channel(None));
         let (triggers, app) = (config.wire_triggers(fleet), Arc::downgrade(&self.0));
         let firing = triggers.clone().run(Stop(stopped), config.scheduler.drain_timeout);

@@ -7,7 +7,7 @@ use crate::fleet::Fleet;
 use crate::handler::{Output, Setup};
 use crate::kafka::{Cluster, DeadLetterTopic, TopicWriter};
 use crate::model::Destination;
-use crate::source::{Feed, Puller};
+use crate::source::{Feed, Puller, Reach};
 
 pub(crate) struct Wiring {
     pub feed: Option<Arc<Feed>>,
@@ -22,7 +22,8 @@ impl Wiring {
         let cluster = &fleet.topic.cluster;
         let dead_letters =
             job.dead_letter_topic_in(&config.app).filter(|_| job.expects_dead_letters());
-        let dead_letters = dead_letters.map(|name| DeadLetterTopic::new(cluster, job.id(), &name));
+        let dead_letters =
+            dead_letters.map(|name| DeadLetterTopic::new(cluster, job.family(), &name));
         let output =
             job.output.as_ref().map(|topic| Output::Topic(TopicWriter::new(cluster, topic)));
         let setup = Setup { job: job.id(), policy: &job.policy, cluster, output };
@@ -43,6 +44,11 @@ impl Wiring {
     ) -> Option<Arc<Feed>> {
         let (source, drain_timeout) =
             (job.kafka_source(&config.app)?, config.scheduler.drain_timeout);
-        Some(Feed::new(cluster, job.id(), source, dead_letters, job.until_drained, drain_timeout))
+        let reach = match &job.errand {
+            Some((_, bounds)) => Reach::Within(bounds.clone()),
+            None if job.until_drained => Reach::Drained,
+            None => Reach::Endless,
+        };
+        Some(Feed::new(cluster, job.id(), source, dead_letters, reach, drain_timeout))
     }
 }

@@ -3,10 +3,20 @@
 use std::io::{self, IsTerminal, Write};
 use std::sync::LazyLock;
 
-use indicatif::MultiProgress;
+use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
 use tracing::Level;
 
-pub(super) static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
+const BAR: &str = "{prefix} [{wide_bar}] {human_pos}/{human_len} records, {eta} left";
+
+static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
+
+/// It is drawn only on a terminal, and cleared when it is dropped.
+pub(super) fn progress_bar(name: &str) -> ProgressBar {
+    let style =
+        ProgressStyle::with_template(BAR).expect("the template is valid").progress_chars("=> ");
+    let bar = ProgressBar::new(0).with_style(style).with_prefix(name.to_owned());
+    BARS.add(bar.with_finish(ProgressFinish::AndClear))
+}
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
 pub(super) enum LogFormat {

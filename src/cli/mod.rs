@@ -1,33 +1,46 @@
 //! The commands of the binary.
 
 mod check;
+mod client;
+mod dead;
 mod demo;
+mod errands;
 mod init;
 mod input;
 mod logging;
-mod orders;
 mod run;
+mod schema;
 mod seek;
+mod status;
+mod submit;
+mod text;
 mod trial;
 
-use std::io::{Write, stdout};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
+use client::Client;
+use hyper::Method;
 use logging::LogFormat;
+use text::{print, printable};
 use tracing::Level;
 
-use crate::app::{Config, Error, Job};
-use crate::model::Problem;
+use crate::admin::{Done, Failed, find_job, orders};
+use crate::app::Config;
+
+const USUAL_FILE: &str = "appdata.toml";
 
 /// Gets every record of a Kafka topic handled: in key order, with retries, and with nothing lost.
 #[derive(Parser)]
 #[command(name = "kollector", version)]
 struct Arguments {
     /// The configuration file
-    #[arg(short, long, global = true, value_name = "FILE", default_value = "appdata.toml")]
+    #[arg(short, long, global = true, value_name = "FILE", default_value = USUAL_FILE, env = "KOLLECTOR_CONFIG")]
     config: PathBuf,
+    /// The admin port of the copy to ask [default: the file's]
+    #[arg(long, global = true, value_name = "HOST:PORT", env = "KOLLECTOR_ADMIN")]
+    admin: Option<String>,
     /// Print results as JSON
     #[arg(long, global = true)]
     json: bool,
@@ -43,7 +56,7 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Run the jobs until SIGTERM or SIGINT
+    /// Run the jobs until SIGTERM or SIGINT; SIGHUP reloads the file
     Run {
         /// Stop once all that existed at the start is finished and committed
         #[arg(long)]
@@ -51,9 +64,9 @@ enum Command {
     },
     /// Show Kollector at work, on an embedded broker with generated traffic
     Demo {
-        /// How long to run
-        #[arg(long, default_value_t = 12)]
-        seconds: u32,
+        /// How long to run [default: until Ctrl-C on a terminal, else 12]
+        #[arg(long)]
+        seconds: Option<u32>,
     },
     /// Write a starter configuration file
     Init,
@@ -65,10 +78,27 @@ enum Command {
     },
     /// Show what a job would do with a few records
     Try(trial::Trial),
+    /// Show each job's state, lag and rate, and what each copy owns
+    Status,
+    /// Say why a job is not moving, until when, and what would help
+    Why {
+        /// The job's name
+        job: String,
+    },
+    /// Read dead letters, or run them again
+    #[command(subcommand)]
+    Dead(dead::Dead),
+    /// Handle old records again, beside the running job
+    Replay(errands::Replay),
+    /// Have one running copy take on its changed file
+    Reload,
+    /// Shut or open one running copy's gate
+    #[command(subcommand)]
+    Intake(Gate),
     /// Keep a job from starting anything, on all copies, until it is resumed
-    Pause(orders::Subject),
+    Pause(Subject),
     /// Let a paused job go on
-    Resume(orders::Subject),
+    Resume(Subject),
     /// Fire a trigger now
     Fire {
         /// The trigger's name
@@ -91,107 +121,102 @@ enum Command {
     },
     /// Move a stopped job, or start its pull source over
     Seek(seek::Seek),
+    /// Print the JSON Schema of the file, for editors
+    Schema,
+    /// Print a shell's completions
+    Completions { shell: clap_complete::Shell },
 }
 
-/// What a command has done, for people and for scripts.
-struct Done {
-    text: String,
-    json: serde_json::Value,
+#[derive(clap::Args)]
+struct Subject {
+    /// The job's name
+    job: String,
+    /// It is the name of a trigger
+    #[arg(long)]
+    trigger: bool,
 }
 
-fn find<'a, T>(
-    kind: &str,
-    name: &str,
-    all: &'a [T],
-    name_of: fn(&T) -> &str,
-) -> Result<&'a T, Failed> {
-    all.iter().find(|it| name_of(it) == name).ok_or_else(|| {
-        let names = Vec::from_iter(all.iter().take(20).map(name_of)).join(", ");
-        let names = if names.is_empty() { "none" } else { &names };
-        Failed::Usage(format!("there is no enabled {kind} `{name}`; there is {names}"))
-    })
-}
-
-fn find_job<'a>(config: &'a Config, name: &str) -> Result<&'a Job, Failed> {
-    find("job", name, &config.jobs, Job::id)
-}
-
-/// How a command failed.
-#[derive(Debug, thiserror::Error)]
-enum Failed {
-    #[error("{0}")]
-    Usage(String),
-    #[error("{0}")]
-    Running(String),
-}
-
-impl From<Error> for Failed {
-    fn from(error: Error) -> Self {
-        match error {
-            Error::Config(_) | Error::Invalid(_) => Self::Usage(error.to_string()),
-            _ => Self::Running(error.to_string()),
-        }
-    }
-}
-
-impl From<Problem> for Failed {
-    fn from(problem: Problem) -> Self {
-        Self::Running(problem.to_string())
-    }
-}
-
-impl From<std::io::Error> for Failed {
-    fn from(error: std::io::Error) -> Self {
-        Self::Running(error.to_string())
-    }
+#[derive(Subcommand)]
+enum Gate {
+    /// Take no more records; what is queued still runs
+    Stop,
+    /// Take records again
+    Resume,
 }
 
 impl Arguments {
+    fn file(&self) -> Result<&Path, Failed> {
+        let name = self.config.display();
+        let missing = || Failed::Usage(format!("there is no {name}; `kollector init` writes one"));
+        self.config.exists().then_some(&*self.config).ok_or_else(missing)
+    }
+
     fn load(&self) -> Result<Config, Failed> {
-        if !self.config.exists() {
-            return Err(Failed::Usage(format!(
-                "there is no {}; `kollector init` writes one",
-                self.config.display()
-            )));
-        }
-        let config = Config::load_as(&self.config, true)?;
-        if config.jobs.is_empty() {
-            return Err(Failed::Usage(format!("{} has no enabled job", self.config.display())));
-        }
-        Ok(config)
+        Ok(Config::load_whole(self.file()?)?)
+    }
+
+    /// It needs no file, unless one is named.
+    fn client(&self) -> Result<Client, Failed> {
+        let has_file = self.config.exists() || self.config != Path::new(USUAL_FILE);
+        let head = if has_file { Some(Config::load_head(self.file()?)?) } else { None };
+        Client::new(head, self.admin.as_deref())
+    }
+
+    async fn set_paused(&self, subject: &Subject, is_paused: bool) -> Result<Done, Failed> {
+        let config = self.load()?;
+        orders::set_paused(&config, &config.fleet(), &subject.job, subject.trigger, is_paused).await
     }
 
     async fn execute(&self) -> Result<(), Failed> {
-        match self.command {
+        let done = match &self.command {
             Command::Run { until_drained } => {
-                run::run(self.load()?, until_drained, self.log_format).await
+                return run::run(self.load()?, *until_drained, self.log_format).await;
             }
-            Command::Demo { seconds } => demo::demo(seconds).await,
-            Command::Try(ref trial) => trial.run(self.load()?, self.json).await,
-            Command::Init => init::init(&self.config, self.json),
-            Command::Check { offline } => check::check(self.load()?, offline, self.json).await,
-            Command::Pause(ref subject) => {
-                self.print(orders::set_paused(&self.load()?, subject, true).await?)
+            Command::Demo { seconds } => return demo::demo(*seconds).await,
+            Command::Try(trial) => return trial.run(self.load()?, self.json).await,
+            Command::Init => return init::init(&self.config, self.json),
+            Command::Check { offline } => {
+                return check::check(self.load()?, *offline, self.json).await;
             }
-            Command::Resume(ref subject) => {
-                self.print(orders::set_paused(&self.load()?, subject, false).await?)
+            Command::Dead(dead) => return dead.run(self).await,
+            Command::Schema => return Ok(print(format_args!("{:#}", schema::schema()))?),
+            Command::Completions { shell } => return Ok(completions(*shell)?),
+            Command::Status => status::status(&self.client()?).await,
+            Command::Why { job } => status::why(&self.client()?, job).await,
+            Command::Replay(replay) => replay.run(&self.client()?).await,
+            Command::Reload => self.client()?.order(Method::POST, "reload").await,
+            Command::Intake(Gate::Stop) => self.client()?.order(Method::POST, "intake/stop").await,
+            Command::Intake(Gate::Resume) => {
+                self.client()?.order(Method::POST, "intake/resume").await
             }
-            Command::Fire { ref trigger } => {
-                self.print(orders::fire(&self.load()?, trigger).await?)
+            Command::Pause(subject) => self.set_paused(subject, true).await,
+            Command::Resume(subject) => self.set_paused(subject, false).await,
+            Command::Fire { trigger } => {
+                let config = self.load()?;
+                orders::fire(&config, &config.fleet(), trigger).await
             }
-            Command::Submit { ref job, ref key } => {
-                self.print(orders::submit(&self.load()?, job, key.as_deref()).await?)
+            Command::Skip { job, id } => {
+                let config = self.load()?;
+                orders::skip(&config, &config.fleet(), job, id).await
             }
-            Command::Skip { ref job, ref id } => {
-                self.print(orders::skip(&self.load()?, job, id).await?)
+            Command::Submit { job, key } => {
+                submit::submit(&self.load()?, job, key.as_deref()).await
             }
-            Command::Seek(ref seek) => self.print(seek.run(&self.load()?).await?),
-        }
+            Command::Seek(seek) => seek.run(&self.load()?).await,
+        };
+        self.print(done?)
     }
 
     fn print(&self, Done { text, json }: Done) -> Result<(), Failed> {
-        Ok(writeln!(stdout(), "{}", if self.json { json.to_string() } else { text })?)
+        Ok(print(if self.json { json.to_string() } else { text })?)
     }
+}
+
+fn completions(shell: clap_complete::Shell) -> std::io::Result<()> {
+    // Straight to a closed pipe, it would panic.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Arguments::command(), "kollector", &mut script);
+    std::io::Write::write_all(&mut std::io::stdout(), &script)
 }
 
 /// Runs the command line, and returns 0 for success, 1 for a failure while running, and 2 for bad
@@ -213,7 +238,7 @@ pub fn main() -> ExitCode {
     });
     let Err(failed) = ended else { return ExitCode::SUCCESS };
     match arguments.log_format {
-        LogFormat::Text => eprintln!("error: {failed}"),
+        LogFormat::Text => eprintln!("error: {}", printable(&failed.to_string())),
         LogFormat::Json => tracing::error!("{failed}"),
     }
     ExitCode::from(if matches!(failed, Failed::Usage(_)) { 2 } else { 1 })

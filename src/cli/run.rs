@@ -4,15 +4,13 @@ use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::time::Duration;
 
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::Failed;
-use super::logging::{BARS, LogFormat};
+use super::logging::{LogFormat, progress_bar};
+use crate::admin::Admin;
 use crate::app::{AppManager, Config};
-
-const BAR: &str = "{prefix} [{wide_bar}] {human_pos}/{human_len} records, {eta} left";
 
 pub(super) async fn run(
     mut config: Config,
@@ -22,40 +20,50 @@ pub(super) async fn run(
     config.jobs.iter_mut().for_each(|job| job.until_drained = until_drained);
     if until_drained {
         config.triggers.clear();
+        config.file = None;
     }
     // Each partition that is archived keeps files open. Failing to allow more is no failure yet.
     let maximum = getrlimit(Resource::Nofile).maximum;
     _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
 
     let app = AppManager::new(config)?;
+    let admin = Admin::start(&app).await?;
+    tokio::select! {
+        ended = serve(&app, &admin) => ended,
+        never = show_progress(&app), if until_drained && log_format == LogFormat::Text => match never {},
+    }
+}
+
+/// Runs the app, and answers the signals that it does not.
+pub(super) async fn serve(app: &AppManager, admin: &Admin) -> Result<(), Failed> {
     let mut interrupts = signal(SignalKind::interrupt())?;
     let interrupted_twice = async {
         interrupts.recv().await;
         tracing::info!("a second SIGINT stops without draining");
         interrupts.recv().await;
     };
-    crate::admin::start(&app).await?;
+    if app.config().is_live() {
+        let (mut hangups, app) = (signal(SignalKind::hangup())?, app.clone());
+        tokio::spawn(async move {
+            while hangups.recv().await.is_some() {
+                _ = app.reload().await;
+            }
+        });
+    }
     tokio::select! {
-        ended = app.run() => Ok(ended?),
+        ended = admin.run() => Ok(ended?),
         () = interrupted_twice => Err(Failed::Running("stopped without draining".into())),
-        never = show_progress(&app), if until_drained && log_format == LogFormat::Text => match never {},
     }
 }
 
-/// A bar for each job. They are drawn only on a terminal.
 async fn show_progress(app: &AppManager) -> Infallible {
-    let style =
-        ProgressStyle::with_template(BAR).expect("the template is valid").progress_chars("=> ");
     let mut bars = BTreeMap::new();
     loop {
         let jobs = app.status().jobs;
         bars.retain(|id, _| jobs.iter().any(|job| job.id == *id));
         for job in jobs {
             let Some(backlog) = job.backlog else { continue };
-            let bar = bars.entry(job.id).or_insert_with_key(|id| {
-                let bar = ProgressBar::new(0).with_style(style.clone()).with_prefix(id.clone());
-                BARS.add(bar.with_finish(ProgressFinish::AndClear))
-            });
+            let bar = bars.entry(job.id).or_insert_with_key(|id| progress_bar(id));
             bar.set_length(job.done + job.dead + backlog);
             bar.set_position(job.done + job.dead);
         }

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use serde_json::json;
 
-use super::orders::forget_skips;
 use super::{Done, Failed, find_job};
+use crate::admin::orders::forget_skips;
 use crate::app::{Config, Wiring};
 use crate::calendar::wall;
 use crate::fleet::Fleet;
@@ -62,7 +62,7 @@ impl Seek {
         let moves = blocking(move || planner.plan_moves(&to)).await?;
         if is_exactly_once && moves.iter().any(|it| it.from > Some(it.to)) {
             return Err(Failed::Running(format!(
-                "`{}` writes each record exactly once, so going back would repeat none; to replay them, run a job with another name and a `start`",
+                "`{}` writes each record exactly once, so going back would repeat none; `kollector replay` handles old records again",
                 self.job
             )));
         }

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use super::input::read_values;
-use super::orders::as_run;
+use super::submit::as_run;
+use super::text::{print, printable};
 use super::{Failed, find_job};
 use crate::app::{Config, Job, Wiring};
 use crate::calendar::wall;
@@ -66,18 +67,10 @@ impl Ending {
     }
 }
 
-/// A terminal would act on a record's control characters.
-fn printable(text: &str) -> String {
-    let show = |it: char| {
-        if it.is_control() && it != '\n' { it.escape_default().to_string() } else { it.into() }
-    };
-    text.chars().map(show).collect()
-}
-
 impl Finding {
     fn print(&self, json: bool) -> std::io::Result<()> {
         if json {
-            return writeln!(stdout(), "{}", serde_json::json!(self));
+            return print(serde_json::json!(self));
         }
         let mut text = format!("--- {}\n", self.records.join(", "));
         text.extend(self.request.iter().map(|request| format!("{request}\n")));

@@ -1,13 +1,13 @@
 //! A document and its tables.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::ops::Range;
 use std::path::Path;
 
 use toml::de::DeTable;
 
 use super::mistake::suggest;
-use super::{ConfigError, Mistake, Setting, Value};
+use super::{ConfigError, Mistake, Setting, Snapshot, Value};
 
 /// Room for thousands of jobs.
 pub(crate) const MAX_DOCUMENT_BYTES: usize = 4 << 20;
@@ -20,6 +20,8 @@ pub(super) struct Document<'a> {
     pub folder: &'a Path,
     /// A syntax error can swallow a key, which must not then be reported as missing.
     garbled: bool,
+    /// Whether only the settings that are read must be sound.
+    is_skimmed: Cell<bool>,
     mistakes: RefCell<Vec<Mistake>>,
 }
 
@@ -69,10 +71,12 @@ pub(crate) fn read_document<T>(
         text,
         folder: absolute.parent().unwrap_or(Path::new("")),
         garbled: !syntax_errors.is_empty(),
+        is_skimmed: Cell::new(false),
         mistakes: RefCell::default(),
     };
     let settings = read(&mut Table::new(&document, root.get_ref(), String::new(), 0..0));
 
+    let syntax_errors = if document.is_skimmed.get() { Vec::new() } else { syntax_errors };
     let mut mistakes: Vec<Mistake> =
         syntax_errors.iter().take(MAX_MISTAKES + 1).map(|it| document.syntax_mistake(it)).collect();
     mistakes.dedup_by_key(|mistake| mistake.line);
@@ -147,6 +151,16 @@ impl<'a> Table<'a> {
 
     pub fn table(&mut self, key: &'static str) -> Option<Table<'a>> {
         self.value(key)?.table()
+    }
+
+    pub fn snapshot(&self) -> Snapshot {
+        Snapshot::of(self.entries)
+    }
+
+    /// What nobody asks for is then no mistake, even if it is not valid TOML.
+    pub fn skim(&mut self) {
+        self.document.is_skimmed.set(true);
+        self.known = None;
     }
 
     /// Every entry, for a table whose keys are the user's to choose.

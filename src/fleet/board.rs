@@ -31,8 +31,8 @@ pub(crate) struct Entry {
 struct Line {
     rate: String,
     pace: Pace,
-    /// What this copy's last request must wait.
-    own_wait: Option<Duration>,
+    /// What the last request of each of this copy's askers must wait.
+    own_waits: BTreeMap<String, Duration>,
 }
 
 #[derive(Default)]
@@ -52,7 +52,7 @@ impl Board {
         Self { sight, topic_id, ..Self::default() }
     }
 
-    /// Returns whether it is of interest to any but its writer. `me` is this copy.
+    /// Returns whether anybody may be waiting for it. `me` is this copy.
     pub(super) fn apply(
         &mut self,
         (offset, time): (Offset, Millis),
@@ -75,7 +75,7 @@ impl Board {
             }
             None => self.entries.remove(key),
         };
-        true
+        !key.starts_with(keys::REPORTS)
     }
 
     fn line_up(&mut self, job: &str, request: Request, me: &str) {
@@ -83,8 +83,11 @@ impl Board {
             [request.cost_nanos, request.credit_nanos, request.backlog_nanos]
                 .map(Duration::from_nanos);
         let time = between(0, self.time);
-        let new =
-            || Line { rate: request.rate.clone(), pace: Pace::new(time, backlog), own_wait: None };
+        let new = || Line {
+            rate: request.rate.clone(),
+            pace: Pace::new(time, backlog),
+            own_waits: BTreeMap::new(),
+        };
         let line = self.lines.entry(job.to_owned()).or_insert_with(new);
         if line.rate != request.rate {
             // Copies share one line while a new rate is rolled out, but a slow one's is cut short.
@@ -92,8 +95,8 @@ impl Board {
             (line.rate, line.pace) = (request.rate.clone(), Pace::new(time, backlog));
         }
         let wait = line.pace.reserve(time, cost, credit);
-        if request.copy == me {
-            line.own_wait = Some(wait);
+        if request.copy.starts_with(me) {
+            line.own_waits.insert(request.copy, wait);
         }
     }
 
@@ -103,8 +106,8 @@ impl Board {
         line.map_or(Duration::ZERO, |line| line.pace.wait(between(0, time.max(self.time)), cost))
     }
 
-    pub(super) fn own_wait(&self, job: &str) -> Option<Duration> {
-        self.lines.get(job)?.own_wait
+    pub(super) fn own_wait(&self, job: &str, asker: &str) -> Option<Duration> {
+        self.lines.get(job)?.own_waits.get(asker).copied()
     }
 
     pub fn entry(&self, key: &str) -> Option<&Entry> {

@@ -19,6 +19,9 @@ pub(crate) mod keys {
     pub const RATES: &str = "rate/";
     pub const ORDERS: &str = "fire/";
     pub const TRIGGERS: &str = "trigger/";
+    pub const REPORTS: &str = "report/";
+    pub const ERRANDS: &str = "errand/";
+    pub const ENDINGS: &str = "ended/";
 
     pub fn job_pause(job: &str) -> String {
         format!("pause/job/{job}")

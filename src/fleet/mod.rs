@@ -34,10 +34,13 @@ pub(crate) const TICKS: i32 = 1;
 /// How long an entry may take to come back, before the reader is replaced.
 const ECHO_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// How long a passing problem is waited out: not all brokers know a new topic at once.
+const OPEN_PATIENCE: Duration = Duration::from_secs(7);
+
 pub(crate) struct Fleet {
     pub topic: Arc<OwnTopic>,
     /// This copy's name. Names sort by age.
-    copy: String,
+    pub copy: String,
     board: Mutex<Board>,
     /// Locked before the board.
     roster: Mutex<Roster>,
@@ -100,7 +103,7 @@ impl Fleet {
         look(&self.board.lock())
     }
 
-    /// Resolves once `find` finds something on the board. Rates are not watched.
+    /// Resolves once `find` finds something on the board. Rates and reports are not watched.
     pub async fn until<T>(&self, mut find: impl FnMut(&Board) -> Option<T>) -> T {
         loop {
             let changed = self.changed.notified();
@@ -120,7 +123,13 @@ impl Fleet {
         let is_open = |sight| sight == Sight::Read || (sight == Sight::Absent && !is_needed);
         let ended =
             |it: &Board| it.problem.clone().map(Err).or(is_open(it.sight).then_some(Ok(())));
-        self.until(ended).await
+        let settled = |it: &Board| {
+            ended(it).filter(|end| end.as_ref().err().is_none_or(|it| it.ends_job(true)))
+        };
+        match tokio::time::timeout(OPEN_PATIENCE, self.until(settled)).await {
+            Ok(end) => end,
+            Err(_) => self.until(ended).await,
+        }
     }
 
     pub async fn put(&self, key: &str, entry: &impl Serialize) -> Result<Offset, Problem> {
@@ -131,13 +140,18 @@ impl Fleet {
         self.write(key, None).await
     }
 
-    /// Resolves once the entry, and so all before it, is on the board.
-    async fn write(&self, key: &str, value: Option<Vec<u8>>) -> Result<Offset, Problem> {
+    /// Resolves once the entry is stored, which may be before it is on the board.
+    pub async fn post(&self, key: &str, value: Option<Vec<u8>>) -> Result<Offset, Problem> {
         self.topic.ready().await?;
         let (topic, partition) = (self.topic.name.as_str(), Some(BOARD));
         let posted =
             self.topic.cluster.post(&[Letter { topic, partition, key: Some(key), value }]).await;
-        let offset = posted.inspect_err(|_| self.suspect_reader())?[0].offset;
+        Ok(posted.inspect_err(|_| self.suspect_reader())?[0].offset)
+    }
+
+    /// Resolves once the entry, and so all before it, is on the board.
+    async fn write(&self, key: &str, value: Option<Vec<u8>>) -> Result<Offset, Problem> {
+        let (offset, topic) = (self.post(key, value).await?, &self.topic.name);
         let echo = async {
             loop {
                 let advanced = self.advanced.notified();

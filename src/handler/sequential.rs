@@ -100,14 +100,14 @@ impl<W: Writer> Sink for Sequential<W> {
     fn call<'a>(&'a self, records: &'a [Record]) -> BoxFuture<'a, Report> {
         let records = records.to_vec();
         let write = self.with_writer(move |writer, next| {
-            let mut done = records.partition_point(|record| record.offset() < *next);
+            let mut done = records.partition_point(|record| record.offset < *next);
             let mut failure = None;
             for record in &records[done..] {
                 if let Err(bad) = writer.append(record)? {
                     failure = Some(bad.into());
                     break;
                 }
-                (done, *next) = (done + 1, record.offset() + 1);
+                (done, *next) = (done + 1, record.offset + 1);
             }
             writer.end_call().map(|()| Report::Stopped { done, failure })
         });

@@ -30,7 +30,7 @@ struct Printer {
 
 impl Writer for Printer {
     fn append(&mut self, record: &Record) -> Result<Result<(), BadValue>, Problem> {
-        Ok(self.encoder.append(record, &mut self.lines).map(|()| self.next = record.offset() + 1))
+        Ok(self.encoder.append(record, &mut self.lines).map(|()| self.next = record.offset + 1))
     }
 
     fn end_call(&mut self) -> Result<(), Problem> {

@@ -120,8 +120,11 @@ impl Cluster {
     /// None, if this user may not see them. It blocks.
     pub(super) fn topic_settings(&self, topic: &str) -> Result<BTreeMap<String, String>, Problem> {
         let (broker, client) = (self.any_broker(topic)?, self.client(Role::Admin)?);
-        native::topic_settings(client.client(), broker, topic)
-            .map_err(|code| self.unreachable(code))
+        match native::topic_settings(client.client(), broker, topic) {
+            // The embedded broker.
+            Err(Code::UnsupportedFeature) => Ok(BTreeMap::new()),
+            settings => settings.map_err(|code| self.unreachable(code)),
+        }
     }
 
     /// It blocks.

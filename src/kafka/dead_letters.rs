@@ -3,10 +3,22 @@
 use std::sync::Arc;
 
 use super::{Cluster, OwnTopic};
-use crate::model::{DeadLetter, Failure, FailureKind, Outcome, Problem};
-use crate::record::{Header, Record};
+use crate::calendar::Millis;
+use crate::model::{DeadLetter, Failure, FailureKind, Outcome, Problem, is_valid_name};
+use crate::record::{ChunkBuilder, Header, Origin, Parts, Record};
 
-const FORMAT_VERSION: u32 = 1;
+const FORMAT_VERSION: &str = "1";
+const LABELS: [&str; 9] = [
+    "kollector.version",
+    "kollector.job",
+    "kollector.topic",
+    "kollector.partition",
+    "kollector.offset",
+    "kollector.timestamp",
+    "kollector.attempts",
+    "kollector.outcome",
+    "kollector.error",
+];
 
 pub(crate) struct DeadLetterTopic {
     topic: Arc<OwnTopic>,
@@ -37,22 +49,74 @@ impl DeadLetterTopic {
 /// The record as it came, with this failure's headers in place of any earlier one's.
 fn labelled(job: &str, DeadLetter { record, failure, attempts }: &DeadLetter) -> Record {
     let outcome = if failure.kind() == FailureKind::Reject { "reject" } else { "retry" };
-    let labels = [
-        ("kollector.version", Some(FORMAT_VERSION.to_string())),
-        ("kollector.job", Some(job.to_owned())),
-        ("kollector.topic", Some(record.topic().to_owned())),
-        ("kollector.partition", Some(record.partition().to_string())),
-        ("kollector.offset", Some(record.offset().to_string())),
-        ("kollector.timestamp", record.timestamp().map(|millis| millis.to_string())),
-        ("kollector.attempts", Some(attempts.to_string())),
-        ("kollector.outcome", Some(outcome.to_owned())),
-        ("kollector.error", Some(failure.message().to_owned())),
+    let values = [
+        Some(FORMAT_VERSION.to_owned()),
+        Some(job.to_owned()),
+        Some(record.topic().to_owned()),
+        Some(record.partition().to_string()),
+        Some(record.offset().to_string()),
+        record.timestamp().map(|millis| millis.to_string()),
+        Some(attempts.to_string()),
+        Some(outcome.to_owned()),
+        Some(failure.message().to_owned()),
     ];
-    let added = labels.iter().map(|(name, value)| Header {
+    let added = LABELS.iter().zip(&values).map(|(name, value)| Header {
         name: name.as_bytes(),
         value: value.as_deref().map(str::as_bytes),
     });
-    let is_ours =
-        |header: &Header<'_>| labels.iter().any(|(name, _)| name.as_bytes() == header.name);
-    record.with_headers(record.headers().filter(|header| !is_ours(header)).chain(added))
+    record.with_headers(unlabelled(record).chain(added))
+}
+
+fn unlabelled(record: &Record) -> impl Iterator<Item = Header<'_>> {
+    record.headers().filter(|header| !LABELS.iter().any(|name| name.as_bytes() == header.name))
+}
+
+/// A dead letter, as it is read back.
+pub(crate) struct Buried<'a> {
+    pub letter: &'a Record,
+    pub job: &'a str,
+    pub attempts: u32,
+    pub outcome: &'a str,
+    pub error: &'a str,
+    origin: Origin,
+    parts: Parts<'a>,
+    former_offset: i64,
+}
+
+impl<'a> Buried<'a> {
+    /// `None` for what Kollector has not written, or a later release has.
+    pub fn read(letter: &'a Record) -> Option<Self> {
+        let label = |name: &str| {
+            let header = letter.headers().filter(|it| it.name == name.as_bytes()).last()?;
+            str::from_utf8(header.value?).ok()
+        };
+        let [version, job, topic, partition, offset, time, attempts, outcome, error] =
+            LABELS.map(label);
+        version.filter(|version| *version == FORMAT_VERSION)?;
+        // It may end up in a path.
+        let topic = topic.filter(|topic| is_valid_name(topic))?.to_owned();
+        Some(Self {
+            letter,
+            job: job?,
+            attempts: attempts?.parse().ok()?,
+            outcome: outcome?,
+            error: error?,
+            origin: Origin { topic, partition: partition?.parse().ok()? },
+            parts: Parts {
+                timestamp: time.map_or(Some(-1), |it| it.parse().ok())?,
+                ..letter.parts()
+            },
+            former_offset: offset?.parse().ok()?,
+        })
+    }
+
+    pub fn died(&self) -> Millis {
+        self.letter.timestamp
+    }
+
+    /// The record as it first came. In its stream it keeps the letter's place.
+    pub fn revived(&self) -> Record {
+        let place = (Arc::new(self.origin.clone()), Some(self.former_offset));
+        ChunkBuilder::moved(place, self.parts, unlabelled(self.letter))
+    }
 }

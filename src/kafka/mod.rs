@@ -20,7 +20,7 @@ use std::time::Duration;
 pub(crate) use cluster::{Cluster, Topic};
 pub(crate) use consumer::{Commit, Consumer, Edge};
 pub(crate) use context::GroupEvent;
-pub(crate) use dead_letters::DeadLetterTopic;
+pub(crate) use dead_letters::{Buried, DeadLetterTopic};
 pub(crate) use native::{Message, Messages};
 pub(crate) use own_topic::OwnTopic;
 pub(crate) use post::{Letter, Place, Transactions};

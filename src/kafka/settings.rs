@@ -24,6 +24,8 @@ pub struct KafkaSettings {
     pub token_command: Vec<String>,
     /// Where `token_command` runs.
     pub(super) folder: PathBuf,
+    /// The demo's broker gives the markers of transactions no checksum.
+    pub(crate) is_embedded: bool,
     properties: BTreeMap<String, String>,
 }
 
@@ -33,6 +35,7 @@ impl Default for KafkaSettings {
             brokers: vec!["127.0.0.1:9092".into()],
             token_command: Vec::new(),
             folder: ".".into(),
+            is_embedded: false,
             properties: BTreeMap::new(),
         }
     }
@@ -139,6 +142,9 @@ impl KafkaSettings {
             let debug =
                 config.get("debug").map_or("metadata".into(), |own| format!("metadata,{own}"));
             config.set("debug", debug);
+        }
+        if self.is_embedded {
+            config.remove("check.crcs");
         }
         if !self.uses_classic_protocol() {
             CLASSIC_ONLY.iter().for_each(|name| _ = config.remove(name));

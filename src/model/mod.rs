@@ -3,6 +3,7 @@
 mod dead_letter;
 mod failure;
 mod names;
+mod reason;
 mod sink;
 mod skip;
 mod stop;
@@ -13,6 +14,7 @@ pub(crate) use dead_letter::DeadLetterSink;
 pub(crate) use failure::with_causes;
 pub use failure::{Failure, FailureKind, Outcome, Problem};
 pub(crate) use names::{NAME_RULE, is_valid_name};
+pub use reason::{Cause, FailedRecord, Reason};
 pub use sink::{Ack, Acks, BoxFuture, Calls, Destination, Limits, Opened, Report, Sink};
 pub(crate) use skip::Skip;
 pub(crate) use stop::Stop;

@@ -20,7 +20,7 @@ pub(crate) use retry::reopen_delay;
 pub(crate) use suspects::Suspects;
 pub(crate) use suspicion::Suspicion;
 pub(crate) use throttle::Throttle;
-pub(crate) use timetable::Timetable;
+pub(crate) use timetable::{Pause, Timetable};
 
 use crate::calendar::Windows;
 use crate::config::{Bytes, Setting, Table, Value};

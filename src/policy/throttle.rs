@@ -1,4 +1,4 @@
-//! Keeps a log bearable.
+//! Lets only so many events through in each period.
 
 use std::time::{Duration, Instant};
 
@@ -6,25 +6,25 @@ pub(crate) struct Throttle {
     most: u32,
     period: Duration,
     since: Option<Instant>,
-    lines: u32,
-    unlogged: u64,
+    admitted: u32,
+    refused: u64,
 }
 
 impl Throttle {
     pub fn new(most: u32, period: Duration) -> Self {
-        Self { most, period, since: None, lines: 0, unlogged: 0 }
+        Self { most, period, since: None, admitted: 0, refused: 0 }
     }
 
-    /// If a line may be logged, returns how many were left out before it, if any were.
+    /// If an event may pass, returns how many were refused before it, if any were.
     pub fn admit(&mut self, now: Instant) -> Option<Option<u64>> {
         if self.since.is_none_or(|since| now >= since + self.period) {
-            (self.since, self.lines) = (Some(now), 0);
+            (self.since, self.admitted) = (Some(now), 0);
         }
-        if self.lines == self.most {
-            self.unlogged += 1;
+        if self.admitted == self.most {
+            self.refused += 1;
             return None;
         }
-        self.lines += 1;
-        Some(Some(std::mem::take(&mut self.unlogged)).filter(|count| *count > 0))
+        self.admitted += 1;
+        Some(Some(std::mem::take(&mut self.refused)).filter(|count| *count > 0))
     }
 }

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::Policy;
 use crate::calendar::{Millis, Stretch, Windows, between, millis};
+use crate::model::{Cause, Reason};
 use crate::record::{Offset, Record};
 
 /// The wall clock is read again this often, since it may jump.
@@ -18,6 +19,13 @@ const LEAD: Millis = 1000;
 /// A stamp further ahead is wrong, and says nothing of the records behind it.
 const MOST_SKEW: Millis = 60_000;
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Pause {
+    Ordered,
+    /// The state topic has not been read yet.
+    Possible,
+}
+
 pub(crate) struct Timetable {
     windows: Windows,
     delay: Option<Duration>,
@@ -29,7 +37,7 @@ pub(crate) struct Timetable {
     /// When the stretch ends, if that is before the next review.
     ends_at: Option<Instant>,
     /// Why the job may start nothing, whatever the time.
-    pub pause: Option<&'static str>,
+    pub pause: Option<Pause>,
 }
 
 impl Timetable {
@@ -61,7 +69,7 @@ impl Timetable {
         self.stretch.is_open != was_open
     }
 
-    fn wall(&self, now: Instant) -> Millis {
+    pub fn wall(&self, now: Instant) -> Millis {
         self.clock.1 + millis(now.saturating_duration_since(self.clock.0))
     }
 
@@ -93,8 +101,16 @@ impl Timetable {
             .map(|_| format!("its window {state} {}", self.windows.show(self.stretch.during.end)))
     }
 
-    pub fn reason(&self) -> Option<String> {
-        self.pause.map(str::to_owned).or_else(|| self.window().filter(|_| !self.stretch.is_open))
+    pub fn reasons(&self) -> impl Iterator<Item = Reason> {
+        let pause = self.pause.map(|pause| match pause {
+            Pause::Ordered => Reason::new(Cause::Paused, "it is paused"),
+            Pause::Possible => {
+                Reason::new(Cause::Starting, "it has yet to find out whether it is paused")
+            }
+        });
+        let until = Some(self.stretch.during.end).filter(|end| *end < Millis::MAX);
+        let window = self.window().filter(|_| !self.stretch.is_open);
+        pause.into_iter().chain(window.map(|it| Reason { until, ..Reason::new(Cause::Window, it) }))
     }
 
     /// Records with these stamps are surely due, and not too old.

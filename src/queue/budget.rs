@@ -69,6 +69,12 @@ impl Amount {
     }
 }
 
+impl From<QueueSettings> for Amount {
+    fn from(bounds: QueueSettings) -> Self {
+        Self { records: bounds.max_records, bytes: bounds.max_bytes }
+    }
+}
+
 impl AddAssign for Amount {
     fn add_assign(&mut self, other: Self) {
         *self = self.zip(other, |a, b| a + b);

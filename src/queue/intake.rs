@@ -12,7 +12,8 @@ use super::{Amount, Claim, JobStatus, Journal, Key, Phase, Queue};
 use crate::calendar::wall;
 use crate::ledger::Checkpoint;
 use crate::model::{Ack, Acks, Calls, DeadLetterSink, Destination, Limits, Problem, Skip, Stream};
-use crate::policy::Policy;
+use crate::policy::{Pause, Policy};
+use crate::record::Offset;
 
 /// What the queue tells a source. It is sent under the queue's lock.
 #[derive(Debug)]
@@ -72,7 +73,7 @@ impl Intake {
     }
 
     /// Replaces what operators have asked of the job.
-    pub fn set_orders(&self, pause: Option<&'static str>, skips: Vec<Skip>) {
+    pub fn set_orders(&self, pause: Option<Pause>, skips: Vec<Skip>) {
         self.change_job(|job, _| {
             job.set_skips(skips);
             job.set_pause(pause);
@@ -139,9 +140,15 @@ impl Intake {
         self.destination.as_ref().is_some_and(|it| it.limits().late_durability)
     }
 
-    /// Says how many records the source has yet to offer.
-    pub fn set_unread(&self, records: u64) {
-        self.with_job(|job| job.backlog = Some(records));
+    /// Says where claims' records end at the source. The others have none beyond those offered.
+    pub fn set_ends(&self, ends: &[(Key, Offset)]) {
+        let wall = wall();
+        self.with_job(|job| job.set_ends(ends, wall));
+    }
+
+    /// Says how many partitions all copies have between them.
+    pub fn set_all_partitions(&self, count: usize) {
+        self.with_job(|job| job.counts.all_partitions = Some(count));
     }
 
     /// Opens the destination for a stream. The claim starts at `checkpoint`, or later if the

@@ -2,28 +2,28 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use foldhash::HashMap;
 
 use super::budget::{Amount, Share};
 use super::lanes::{CallId, Filling};
+use super::meter::Meter;
 use super::sizing::Sizing;
 use super::stream::{Phase, StreamQueue};
 use super::work::{JobInfo, Key, Target, Work};
 use super::{JobStatus, Signal};
 use crate::calendar::Millis;
 use crate::ledger::Checkpoint;
-use crate::model::{Calls, Failure, Limits, Problem, Skip};
+use crate::model::{Calls, Failure, Limits, Skip};
 use crate::policy::{
     Admission, Allowance, DeadLetterTokens, KeyRates, Order, Policy, Suspicion, Timetable, Verdict,
 };
 use crate::record::{Offset, Record};
 
 mod endings;
+mod status;
 mod timing;
-
-const HOLD_PATIENCE: Duration = Duration::from_secs(30);
 
 pub(super) type Listener = Box<dyn Fn(Signal) + Send + Sync>;
 
@@ -49,7 +49,8 @@ pub(super) struct JobQueue {
     /// Those of them that no longer take up their handler.
     delivering: usize,
     pub listener: Listener,
-    pub backlog: Option<u64>,
+    /// Whether its source has said where all its streams end.
+    pub knows_backlog: bool,
     /// The grant to ask for, until whoever asks has taken it.
     pub wanted_rate: Option<u64>,
     timetable: Timetable,
@@ -81,9 +82,10 @@ pub(super) struct JobQueue {
     pin_allowance: usize,
     spare_records: usize,
     last_call: CallId,
-    counts: JobStatus,
-    /// The latest failure, as a reason, for as long as any record is delayed.
-    trouble: Option<String>,
+    pub counts: JobStatus,
+    meter: Meter,
+    /// When a call last ended, or the first after a rest began.
+    last_stir: Instant,
     /// Since when records have been held back from dead letters, with none succeeding.
     holding_since: Option<Instant>,
 }
@@ -110,7 +112,7 @@ impl JobQueue {
             running: 0,
             delivering: 0,
             listener: Box::new(drop),
-            backlog: None,
+            knows_backlog: false,
             wanted_rate: None,
             skips: Vec::new(),
             timetable: Timetable::new(&policy, now, wall),
@@ -137,7 +139,8 @@ impl JobQueue {
             spare_records: 0,
             last_call: 0,
             counts: JobStatus::default(),
-            trouble: None,
+            meter: Meter::default(),
+            last_stir: now,
             holding_since: None,
         }
     }
@@ -286,6 +289,9 @@ impl JobQueue {
                 (claim, Some(failure))
             }
         };
+        if self.running == 0 {
+            self.last_stir = now;
+        }
         self.running += 1;
         let target = self.streams[&claim].target.clone();
         let work = Work {
@@ -333,9 +339,8 @@ impl JobQueue {
                 },
                 is_probe,
             );
-            if records.is_empty() {
-                continue;
-            }
+            let Some(first) = records.first() else { continue };
+            stream.note_stamp(first);
             self.screen(claim, records, now);
             if records.is_empty() {
                 self.review(claim);
@@ -385,39 +390,6 @@ impl JobQueue {
         }
         while let Some(lease) = self.leases.first_entry().filter(|l| l.get().deadline() <= now) {
             expired.push(lease.remove());
-        }
-    }
-
-    /// A hold that has gone on so long that it will not end soon by itself.
-    pub fn lasting_hold(&self, now: Instant) -> Option<Problem> {
-        let is_lasting = self.holding_since.is_some_and(|since| now >= since + HOLD_PATIENCE);
-        self.trouble.as_ref().filter(|_| is_lasting && self.held.records > 0).map(Problem::lasting)
-    }
-
-    pub fn status(&self, now: Instant) -> JobStatus {
-        let mut reasons: Vec<String> = self.time_reasons(now).collect();
-        if let Verdict::Outage { cause, .. } | Verdict::Probe(cause) = self.admission.verdict(now) {
-            reasons.push(format!("the destination is unavailable: {cause}"));
-        } else if !self.delayed.is_empty() {
-            reasons.extend(self.trouble.clone());
-        }
-        if self.served_by == Taker::Caller && self.last_call == 0 && self.held.records > 0 {
-            reasons.push("it has no handler, and has never been polled".into());
-        }
-        if self.streams.values().any(|stream| stream.ledger.is_crowded()) {
-            reasons.push("a partition has as many unfinished ranges as its commit can hold".into());
-        }
-        JobStatus {
-            id: self.info.journal.job().to_owned(),
-            streams: self.streams.len(),
-            queued_records: self.held.records,
-            queued_bytes: self.held.bytes,
-            running: self.running,
-            learned_limit: Some(self.admission.limit()).filter(|limit| self.calls() >= *limit),
-            backlog: self.backlog.map(|unread| unread + self.held.records as u64),
-            reasons,
-            needs_operator: self.lasting_hold(now).is_some(),
-            ..self.counts
         }
     }
 }

@@ -113,7 +113,11 @@ impl Lanes {
     }
 
     pub fn first_fresh(&self) -> Option<Offset> {
-        self.fresh.front().map(Record::offset)
+        self.fresh.front().map(|it| it.offset)
+    }
+
+    pub fn first_fresh_stamp(&self) -> Option<Millis> {
+        self.fresh.front()?.timestamp()
     }
 
     pub fn fresh_len(&self) -> usize {
@@ -171,7 +175,7 @@ impl Lanes {
                 self.lane_of(next).map(|lane| self.lanes.entry(lane).or_insert(Lane::new(call.id)));
             let taken = lane.as_ref().is_some_and(|lane| lane.is_closed_to(call));
             let mut record = self.fresh.pop_front().expect("it was just seen");
-            let span = ledger.prepare(&mut record, self.fresh.front().map(Record::offset));
+            let span = ledger.prepare(&mut record, self.fresh.front().map(|it| it.offset));
             self.parking.pass(record.size(), call.pin_allowance);
             ledger.start_after(&mut started, span);
             match lane {
@@ -196,7 +200,7 @@ impl Lanes {
         let (before, mut started) = (call.records.len(), 0..0);
         call.records.reserve(self.fresh.len().min(call.max_records));
         while let Some(mut record) = self.fresh.pop_front_if(|next| call.accepts(next)) {
-            let span = ledger.prepare(&mut record, self.fresh.front().map(Record::offset));
+            let span = ledger.prepare(&mut record, self.fresh.front().map(|it| it.offset));
             ledger.start_after(&mut started, span);
             call.add(record);
         }

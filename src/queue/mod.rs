@@ -11,6 +11,7 @@ mod journal;
 mod lanes;
 mod lease;
 mod lock;
+mod meter;
 mod parking;
 #[cfg(test)]
 mod simulation;
@@ -34,13 +35,16 @@ pub use lease::Lease;
 #[cfg(test)]
 pub(crate) use lock::IS_SCHEDULED;
 pub(crate) use lock::Mutex;
+pub(crate) use meter::Durations;
 use state::State;
 pub use status::JobStatus;
+pub(crate) use status::Load;
 pub(crate) use stream::Phase;
 use tokio::sync::Notify;
 pub(crate) use work::{Ending, Key, Work};
 
 use crate::calendar::wall;
+use crate::model::{Cause, Reason};
 
 /// Tokio's clock, which tests can pause.
 pub(crate) fn now() -> Instant {
@@ -60,9 +64,8 @@ pub(crate) struct Queue {
 
 impl Queue {
     pub fn new(settings: QueueSettings) -> Arc<Self> {
-        let bounds = Amount { records: settings.max_records, bytes: settings.max_bytes };
         Arc::new(Self {
-            state: Mutex::new(State::new(bounds)),
+            state: Mutex::new(State::new(settings.into())),
             intake_stopped: AtomicBool::new(false),
             is_closed: AtomicBool::new(false),
             last_key: AtomicU64::new(0),
@@ -166,8 +169,17 @@ impl Queue {
         self.for_workers.notified().await;
     }
 
-    pub fn workers(&self) -> usize {
-        self.state.lock().workers
+    pub fn load(&self) -> Load {
+        let state = self.state.lock();
+        let queued = state.jobs.values().map(|job| job.held).sum();
+        Load { workers: state.workers, busy: state.busy, queued }
+    }
+
+    /// What is queued beyond lowered bounds stays.
+    pub fn set_bounds(&self, settings: QueueSettings) {
+        let mut state = self.state.lock();
+        state.bounds = settings.into();
+        state.jobs.values().for_each(|job| (job.listener)(Signal::Room));
     }
 
     /// Calls beyond a lowered number run to their end.
@@ -218,8 +230,10 @@ impl Queue {
         };
         let problems = info.journal.problems();
         status.needs_operator |= problems.iter().any(|problem| problem.ends_job(true));
-        status.reasons.extend(problems.iter().map(ToString::to_string));
-        status.reasons.extend(self.is_intake_stopped().then(|| "intake is stopped".to_owned()));
+        status.reasons.extend(problems.iter().map(|it| Reason::new(Cause::Problem, it)));
+        let gate = || Reason::new(Cause::IntakeStopped, "intake is stopped");
+        status.reasons.extend(self.is_intake_stopped().then(gate));
+        status.reasons.sort_by_key(|reason| reason.cause);
         Some(status)
     }
 }

@@ -9,7 +9,7 @@ use super::work::{Key, Work};
 use crate::calendar::Millis;
 
 pub(super) struct State {
-    bounds: Amount,
+    pub bounds: Amount,
     pub jobs: BTreeMap<Key, JobQueue>,
     /// The size of the pool.
     pub workers: usize,

@@ -1,6 +1,6 @@
 //! One claim on a stream: its records, its ledger, and whether it may start more.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -8,10 +8,11 @@ use tokio::sync::Notify;
 
 use super::budget::Amount;
 use super::lanes::{Filling, Lanes};
-use super::work::Target;
+use super::meter::Stamps;
+use super::work::{Fate, Target};
 use crate::calendar::Millis;
 use crate::ledger::{Checkpoint, Ledger};
-use crate::model::Problem;
+use crate::model::{Failure, Problem};
 use crate::policy::Order;
 use crate::record::{Offset, Record};
 
@@ -23,6 +24,15 @@ pub(crate) enum Phase {
     Finishing,
     /// Starts nothing more.
     Draining,
+}
+
+/// How an unfinished record last failed.
+#[derive(Clone)]
+pub(super) struct Setback {
+    pub fate: Fate,
+    pub failure: Failure,
+    pub attempts: u32,
+    pub next_attempt: Instant,
 }
 
 pub(super) struct StreamQueue {
@@ -50,6 +60,12 @@ pub(super) struct StreamQueue {
     pub rewound: Option<(Offset, Instant)>,
     /// What operators have asked to skip.
     pub skips: BTreeSet<Offset>,
+    pub setbacks: BTreeMap<Offset, Setback>,
+    stamps: Stamps,
+    /// Where its source ends, once that is known.
+    end: Option<Offset>,
+    /// When it last found that its source had more, after it had been offered everything.
+    fell_behind: Option<Millis>,
     /// Every offset below this has been offered, or does not exist.
     position: Offset,
     /// The most records that it has held since it last shrank.
@@ -76,12 +92,19 @@ impl StreamQueue {
             early: Vec::new(),
             rewound: None,
             skips: BTreeSet::new(),
+            setbacks: BTreeMap::new(),
+            stamps: Stamps::default(),
+            end: None,
+            fell_behind: None,
         }
     }
 
     /// Moves the first `count` records in, less those that an earlier claim finished.
     pub fn add(&mut self, records: &mut VecDeque<Record>, count: usize) -> Amount {
         let Some(last) = count.checked_sub(1) else { return Amount::default() };
+        if self.held.records == 0 {
+            self.note_stamp(&records[0]);
+        }
         self.advance(records[last].offset + 1);
         let mut taken = None;
         let taken = if count < records.len() {
@@ -113,6 +136,37 @@ impl StreamQueue {
         self.ledger.lowest_open().unwrap_or(self.frontier())
     }
 
+    #[inline]
+    pub fn note_stamp(&mut self, record: &Record) {
+        self.stamps.note(record, || self.ledger.lowest_open().unwrap_or(record.offset));
+    }
+
+    pub fn set_end(&mut self, end: Offset, wall: Millis) {
+        if self.end.replace(end).is_some_and(|before| before <= self.position) {
+            self.fell_behind = Some(wall);
+        }
+    }
+
+    pub fn backlog(&self) -> u64 {
+        let unread = self.end.and_then(|end| u64::try_from(end - self.position).ok());
+        unread.unwrap_or(0) + self.held.records as u64
+    }
+
+    /// About the stamp of its oldest unfinished record.
+    pub fn oldest_stamp(&self) -> Option<Millis> {
+        let noted = self.stamps.near(self.handled_to());
+        match self.ledger.lowest_open() {
+            _ if self.backlog() == 0 => None,
+            _ if self.held.records == 0 => noted.max(self.fell_behind),
+            None => self.lanes.first_fresh_stamp(),
+            Some(_) => noted,
+        }
+    }
+
+    pub fn id_at(&self, offset: Offset) -> String {
+        format!("{}/{}/{offset}", self.target.stream.topic, self.target.stream.partition)
+    }
+
     /// Empties it, and returns the offset from which it must be offered again.
     pub fn rewind(&mut self, now: Instant) -> Offset {
         let (reached, start) = (self.position, self.ledger.rewind(self.frontier()));
@@ -120,6 +174,8 @@ impl StreamQueue {
         self.position = start;
         self.lanes.clear();
         self.early.clear();
+        self.setbacks.clear();
+        self.fell_behind = None;
         (self.held, self.peak, self.listed) = (Amount::default(), 0, false);
         self.position
     }
@@ -160,6 +216,9 @@ impl StreamQueue {
     pub fn finish(&mut self, records: &[Record], spare: usize) -> Amount {
         self.lanes.finish(records);
         self.ledger.finish(records);
+        if !self.setbacks.is_empty() {
+            records.iter().for_each(|record| drop(self.setbacks.remove(&record.offset)));
+        }
         let freed = Amount::of(records);
         self.held -= freed;
         if self.peak > spare && self.peak / 16 >= self.held.records {

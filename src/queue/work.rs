@@ -7,7 +7,7 @@ use tokio::sync::Notify;
 
 use super::Journal;
 use super::lanes::CallId;
-use crate::model::{DeadLetterSink, Failure, FailureKind, Outcome, Sink, Stream};
+use crate::model::{Cause, DeadLetterSink, Failure, FailureKind, Outcome, Sink, Stream};
 use crate::record::Record;
 
 /// Longer than the producer's own limit, so that a write is not given up on and then lands.
@@ -127,6 +127,15 @@ pub(super) enum Fate {
 }
 
 impl Fate {
+    pub fn cause(self) -> Cause {
+        match self {
+            Self::Split | Self::Retried | Self::Dead => Cause::Retry,
+            Self::Outage | Self::Suspected => Cause::Outage,
+            Self::Held => Cause::DeadLetterLimit,
+            Self::Unburied => Cause::DeadLetterTopic,
+        }
+    }
+
     pub fn describe(self) -> &'static str {
         match self {
             Self::Split => "a batch failed, and will be tried in halves",

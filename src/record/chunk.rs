@@ -15,6 +15,8 @@ pub(super) struct Chunk {
     pub bytes: Box<[u8]>,
     /// Whether Kollector itself has written the values, as JSON without spaces.
     pub is_compact_json: bool,
+    /// For a redriven record, which is alone in its chunk: its offset at the `origin`.
+    pub former_offset: Option<Offset>,
 }
 
 impl Chunk {
@@ -104,6 +106,7 @@ pub(crate) struct ChunkBuilder {
     entries: Vec<Entry>,
     /// Spares the values a check and a compaction.
     pub is_compact_json: bool,
+    former_offset: Option<Offset>,
 }
 
 impl ChunkBuilder {
@@ -116,6 +119,7 @@ impl ChunkBuilder {
             bytes: Vec::with_capacity(bytes),
             entries: Vec::with_capacity(records),
             is_compact_json: false,
+            former_offset: None,
         }
     }
 
@@ -159,7 +163,16 @@ impl ChunkBuilder {
         parts: Parts<'_>,
         headers: impl Iterator<Item = Header<'a>>,
     ) -> Record {
-        let mut builder = Self::new(origin, 1, parts.len());
+        Self::moved((origin, None), parts, headers)
+    }
+
+    /// A single record that may show another offset than the one that it has in its stream.
+    pub fn moved<'a>(
+        (origin, former_offset): (Arc<Origin>, Option<Offset>),
+        parts: Parts<'_>,
+        headers: impl Iterator<Item = Header<'a>>,
+    ) -> Record {
+        let mut builder = Self { former_offset, ..Self::new(origin, 1, parts.len()) };
         builder.push(parts, headers);
         builder.finish().next().expect("one record was pushed")
     }
@@ -195,6 +208,7 @@ impl ChunkBuilder {
             origin: self.origin,
             bytes: self.bytes.into(),
             is_compact_json: self.is_compact_json,
+            former_offset: self.former_offset,
         });
         self.entries.into_iter().map(move |Entry { layout, offset, timestamp, key_hash }| Record {
             chunk: chunk.clone(),

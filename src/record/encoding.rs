@@ -79,7 +79,7 @@ impl LineEncoder {
     pub fn append_envelope(&mut self, record: &Record, out: &mut Vec<u8>) {
         let (mut partition, mut offset) = (itoa::Buffer::new(), itoa::Buffer::new());
         let (partition, offset) =
-            (partition.format(record.partition()), offset.format(record.offset));
+            (partition.format(record.partition()), offset.format(record.offset()));
         // Topic names and job ids hold nothing that JSON escapes.
         let topic = record.topic();
         let mut put = |text: &str| out.extend_from_slice(text.as_bytes());

@@ -54,6 +54,7 @@ impl fmt::Display for Origin {
 pub struct Record {
     chunk: Arc<Chunk>,
     layout: Layout,
+    /// Its place in its stream. Only for a redriven record does [`Self::offset`] differ.
     pub(crate) offset: Offset,
     pub(crate) timestamp: i64,
     /// Names the key's lane. Two keys that collide merely take turns.
@@ -115,7 +116,7 @@ impl Record {
     #[must_use]
     pub fn with_key(self, key: impl AsRef<[u8]>) -> Self {
         let parts = Parts { key: Some(key.as_ref()), ..self.parts() };
-        ChunkBuilder::single(self.chunk.origin.clone(), parts, self.headers())
+        self.rebuilt(parts, self.headers())
     }
 
     /// Adds a header after the others.
@@ -127,19 +128,33 @@ impl Record {
 
     /// A copy, in a buffer of its own, with these headers in place of the present ones.
     pub(crate) fn with_headers<'a>(&self, headers: impl Iterator<Item = Header<'a>>) -> Self {
-        let copy = ChunkBuilder::single(self.chunk.origin.clone(), self.parts(), headers);
+        let copy = self.rebuilt(self.parts(), headers);
         Self { trail: self.trail, ..copy }
     }
 
     /// A copy, in a buffer of its own, with another value.
     pub(crate) fn with_value(&self, value: Option<&[u8]>) -> Self {
         let parts = Parts { value, ..self.parts() };
-        ChunkBuilder::single(self.chunk.origin.clone(), parts, self.headers())
+        self.rebuilt(parts, self.headers())
+    }
+
+    pub(crate) fn rebuilt<'a>(
+        &self,
+        parts: Parts<'_>,
+        headers: impl Iterator<Item = Header<'a>>,
+    ) -> Self {
+        ChunkBuilder::moved((self.chunk.origin.clone(), self.chunk.former_offset), parts, headers)
+    }
+
+    /// Where a redriven record first was.
+    #[inline]
+    pub(crate) fn former_origin(&self) -> Option<&Origin> {
+        self.chunk.former_offset.map(|_| &*self.chunk.origin)
     }
 
     /// `topic/partition/offset`.
     pub fn id(&self) -> String {
-        format!("{}/{}", self.chunk.origin, self.offset)
+        format!("{}/{}", self.chunk.origin, self.offset())
     }
 
     /// The topic; for an offered record, the job's id.
@@ -155,7 +170,7 @@ impl Record {
     /// The offset; offered records are numbered from 0 in each run.
     #[inline]
     pub fn offset(&self) -> Offset {
-        self.offset
+        self.chunk.former_offset.unwrap_or(self.offset)
     }
 
     /// Milliseconds since the Unix epoch, if the record has a time.

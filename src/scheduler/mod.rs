@@ -9,7 +9,7 @@ use std::time::Duration;
 
 pub(crate) use crew::run_crew;
 use tokio::runtime::Handle;
-use tokio::task::JoinSet;
+use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::config::{Setting, Value};
@@ -75,25 +75,34 @@ impl Setting for SchedulerSettings {
 
 /// Dropping it cancels the calls in flight.
 pub(crate) struct Scheduler {
-    _tasks: JoinSet<()>,
+    tasks: JoinSet<()>,
+    resizing: AbortHandle,
 }
 
 impl Scheduler {
     pub fn start(queue: &Arc<Queue>, settings: SchedulerSettings, runtime: &Handle) -> Self {
         let mut tasks = JoinSet::new();
         queue.set_workers(settings.min_workers);
-        tasks.spawn_on(resize(queue.clone(), settings), runtime);
+        let resizing = tasks.spawn_on(resize(queue.clone(), settings), runtime);
         tasks.spawn_on(queue.clone().keep_time(), runtime);
         for _ in 0..runtime.metrics().num_workers() {
             tasks.spawn_on(run_crew(queue.clone()), runtime);
         }
-        Self { _tasks: tasks }
+        Self { tasks, resizing }
+    }
+
+    pub fn set_size(&mut self, queue: &Arc<Queue>, settings: SchedulerSettings, runtime: &Handle) {
+        self.resizing.abort();
+        while self.tasks.try_join_next().is_some() {}
+        self.resizing = self.tasks.spawn_on(resize(queue.clone(), settings), runtime);
     }
 }
 
 async fn resize(queue: Arc<Queue>, settings: SchedulerSettings) {
     let SchedulerSettings { min_workers, max_workers, idle_timeout, .. } = settings;
-    let (mut workers, mut review_at) = (min_workers, Instant::now());
+    let mut workers = queue.load().workers.clamp(min_workers, max_workers);
+    let mut review_at = Instant::now() + idle_timeout;
+    queue.set_workers(workers);
     loop {
         workers = tokio::select! {
             () = needs_more_workers(&queue), if workers < max_workers => settings.grown(workers),

@@ -8,7 +8,7 @@ mod kafka;
 mod offered;
 mod pull;
 
-pub(crate) use kafka::{Feed, Move, Observer};
+pub(crate) use kafka::{Bounds, Feed, Move, Observer, Reach, Sieve, Span};
 pub use kafka::{KafkaSource, OnGap, Start};
 pub use offered::OfferError;
 pub(crate) use offered::Offered;

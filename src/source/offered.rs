@@ -79,7 +79,7 @@ impl Offered {
     pub fn new(intake: Arc<Intake>, app: &str) -> Arc<Self> {
         let origin = Arc::new(Origin { topic: intake.journal().job().to_owned(), partition: 0 });
         let stream = Stream::new(app, &origin, fastrand::u128(..), Format::Bytes);
-        intake.set_unread(0);
+        intake.set_ends(&[]);
         Arc::new(Self {
             intake,
             origin,
@@ -210,7 +210,7 @@ impl Offered {
     ) -> Result<(), Problem> {
         let start = {
             let state = self.state.lock();
-            state.unsealed.front().map_or(state.next, Record::offset)
+            state.unsealed.front().map_or(state.next, |it| it.offset)
         };
         let claim = self.intake.claim(&self.stream, Checkpoint::at(start), false).await?;
         let key = claim.key();

@@ -1,8 +1,8 @@
 //! The binary, as a user meets it.
 
 use std::fs;
-use std::io::{Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::io::Read;
+use std::net::TcpListener;
 use std::process::Stdio;
 
 use rustix::process::Signal;
@@ -99,13 +99,6 @@ async fn the_file_that_init_writes_archives_a_topic() {
     assert_eq!(visible_files(&site.path("data").join(&topic.name)).len(), 2);
 }
 
-fn get(address: &str, path: &str) -> String {
-    let (mut connection, mut answer) = (TcpStream::connect(address).unwrap(), String::new());
-    write!(connection, "GET {path} HTTP/1.0\r\n\r\n").unwrap();
-    connection.read_to_string(&mut answer).unwrap();
-    answer
-}
-
 #[tokio::test(flavor = "multi_thread")]
 async fn a_missing_topic_fails_a_check_and_is_waited_for_by_the_service() {
     let topic = Topic::new(1).await;
@@ -122,14 +115,10 @@ async fn a_missing_topic_fails_a_check_and_is_waited_for_by_the_service() {
     let log: Vec<Value> =
         service.stderr().lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     let address = log[0]["address"].as_str().unwrap();
-    assert!(
-        get(address, "/healthz").contains(" 200 ") && get(address, "/readyz").contains(" 503 ")
-    );
+    let probe = |path: &str| request(address, &format!("GET /{path}"), &[], "").status;
+    assert!(probe("healthz") == 200 && probe("readyz") == 503);
     Topic::named(name, 1, &[]).await.fill(0..1, 1);
-    eventually("it works", || {
-        !service.stdout().is_empty() && get(address, "/readyz").contains(" 200 ")
-    })
-    .await;
+    eventually("it works", || !service.stdout().is_empty() && probe("readyz") == 200).await;
     service.stop(Signal::TERM).await.assert(0, "no longer so");
 }
 
@@ -180,10 +169,34 @@ async fn the_demo_does_work_and_drains() {
         Process::spawn(site.command("demo --seconds 600").env("TMPDIR", site.path("")), None);
     let has_dead_letters = |line: &str| line.starts_with("   ") && !line.ends_with(" 0");
     eventually("it shows dead letters", || demo.stdout().lines().any(has_dead_letters)).await;
-    demo.stop(Signal::INT).await.assert(0, "Both jobs drained");
+    let told = demo.stdout();
+    let address = told.split_once("http://").unwrap().1.split_once('/').unwrap().0;
+    let ask = |line| request(address, line, &[], "");
+    eventually("a run is handled", || ask("GET /api/jobs/report").body.contains("\"done\":1"))
+        .await;
+    assert!(ask("GET /api/jobs/notify/dead").body.contains("not known yet"));
+    assert!(ask("POST /api/jobs/notify/redrive").body.contains("has begun"));
+    for words in ["\"state\":\"finished\"", "earlier ones of their key"] {
+        eventually(words, || ask("GET /api/status").body.contains(words)).await;
+    }
+    demo.stop(Signal::INT).await.assert(0, "All jobs drained");
     assert!(
         visible_files(&site.path(""))
             .iter()
             .any(|file| file.extension().is_some_and(|it| it == "jsonl"))
     );
+}
+
+#[tokio::test]
+async fn the_schema_and_the_completions_need_no_file() {
+    let site = Site::new("not TOML");
+    let schema: Value = serde_json::from_str(&site.run("schema").await.stdout).unwrap();
+    assert_eq!(schema["properties"]["app"]["type"], "string");
+    fs::write(site.path("completions"), &site.run("completions bash").await.stdout).unwrap();
+    let script = ". ./completions; COMP_WORDS=(kollector dead r) COMP_CWORD=2; _kollector kollector r dead; echo $COMPREPLY";
+    let mut bash = std::process::Command::new("bash");
+    Process::spawn(bash.args(["-c", script]).current_dir(site.path("")), None)
+        .ended()
+        .await
+        .assert(0, "redrive");
 }

@@ -1,9 +1,12 @@
 //! The tests of whole behaviours, in one program so that it is linked once. Those that need Kafka
 //! or PostgreSQL find them through `scripts/test`.
 
+mod admin;
 mod capacity;
 mod commands;
+mod console;
 mod delivery;
+mod errands;
 mod examples;
 mod files;
 mod http;
@@ -17,6 +20,7 @@ mod postgres;
 mod programs;
 mod pulls;
 mod rebalances;
+mod reload;
 mod security;
 mod source;
 mod stalls;
@@ -26,3 +30,4 @@ mod times;
 mod topics;
 mod trial;
 mod triggers;
+mod why;

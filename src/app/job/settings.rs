@@ -23,7 +23,7 @@ impl Job {
             Some(dead) if !is_valid_name(&dead) => {
                 refuse("has no valid name for its dead-letter topic", NAME_RULE)
             }
-            Some(dead) if topics.clone().any(|topic| *topic == dead) => {
+            Some(dead) if self.errand.is_none() && topics.clone().any(|topic| *topic == dead) => {
                 refuse("reads its own dead letters", "give it another `dead_letter.topic`")
             }
             _ if self.output.is_some() && self.handler.as_ref().is_some_and(|it| !it.answers) => {

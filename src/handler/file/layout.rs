@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::Compression;
 use crate::model::Stream;
-use crate::record::Offset;
+use crate::record::{Offset, Origin};
 
 const PLACEHOLDERS: [&str; 4] = ["{topic}", "{partition}", "{date}", "{hour}"];
 const HOUR: i64 = 3_600_000;
@@ -63,18 +63,18 @@ impl Layout {
         self.root.join(".kollector").join(name)
     }
 
-    /// A sealed file's path, from the root.
+    /// A sealed file's path, from the root. Redriven records go to the folder of their `origin`.
     pub fn sealed_path(
         &self,
         stream: &Stream,
-        period: i64,
+        (period, origin): (i64, Option<&Origin>),
         first: Offset,
         compression: Compression,
     ) -> PathBuf {
         let time = Timestamp::from_millisecond(period).unwrap_or_default();
         let values = [
-            stream.topic.clone(),
-            stream.partition.to_string(),
+            origin.map_or(&stream.topic, |it| &it.topic).clone(),
+            origin.map_or(stream.partition, |it| it.partition).to_string(),
             time.strftime("%Y-%m-%d").to_string(),
             time.strftime("%H").to_string(),
         ];

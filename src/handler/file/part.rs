@@ -5,7 +5,7 @@ use std::io::{self, Write};
 
 use super::Compression;
 use super::manifests::Staged;
-use crate::record::Offset;
+use crate::record::{Offset, Origin};
 
 /// What direct writes must be aligned to, in memory and in the file.
 const BLOCK_BYTES: usize = 4096;
@@ -16,6 +16,8 @@ const DIRECT_BYTES: usize = 128 * 1024;
 pub(super) struct Part {
     pub staged: Staged,
     pub period: i64,
+    /// Where its records first were, if they are redriven.
+    pub origin: Option<Origin>,
     pub first_offset: Offset,
     /// Lines that are not yet in the file.
     pub pending: Vec<u8>,
@@ -24,8 +26,21 @@ pub(super) struct Part {
 }
 
 impl Part {
-    pub fn new(staged: Staged, period: i64, first_offset: Offset) -> Self {
-        Self { staged, period, first_offset, pending: Vec::new(), file_len: 0, is_direct: false }
+    pub fn new(staged: Staged, period: i64, origin: Option<Origin>, first_offset: Offset) -> Self {
+        Self {
+            staged,
+            period,
+            origin,
+            first_offset,
+            pending: Vec::new(),
+            file_len: 0,
+            is_direct: false,
+        }
+    }
+
+    #[inline]
+    pub fn takes(&self, period: i64, origin: Option<&Origin>) -> bool {
+        self.period == period && self.origin.as_ref() == origin
     }
 
     /// Like [`Self::write_all`], but plain lines that do not fill a block stay pending.

@@ -63,15 +63,16 @@ impl Roller {
         Ok((roller, next_offset))
     }
 
-    fn turn_to(&mut self, period: i64, offset: Offset) -> Result<(), CommitError> {
-        if let Some(index) = self.parts.iter().position(|part| part.period == period) {
+    fn turn_to(&mut self, period: i64, record: &Record) -> Result<(), CommitError> {
+        let origin = record.former_origin();
+        if let Some(index) = self.parts.iter().position(|part| part.takes(period, origin)) {
             self.parts[index..].rotate_left(1);
             return Ok(());
         }
         if self.parts.len() == MAX_PARTS {
             self.seal_parts()?;
         }
-        self.parts.push(Part::new(self.manifests.stage()?, period, offset));
+        self.parts.push(Part::new(self.manifests.stage()?, period, origin.cloned(), record.offset));
         self.seal_at.get_or_insert_with(|| Instant::now() + self.output.max_age.min(LONGEST));
         Ok(())
     }
@@ -79,8 +80,8 @@ impl Roller {
     #[inline]
     fn append_line(&mut self, record: &Record) -> Result<Result<(), BadValue>, CommitError> {
         let period = self.output.layout.period_of(record.timestamp());
-        if self.parts.last().is_none_or(|part| part.period != period) {
-            self.turn_to(period, record.offset())?;
+        if self.parts.last().is_none_or(|part| !part.takes(period, record.former_origin())) {
+            self.turn_to(period, record)?;
         }
         let only_part = self.parts.len() == 1;
         let part = self.parts.last_mut().expect("there is a part for the period");
@@ -90,7 +91,7 @@ impl Roller {
         if let Err(bad) = self.encoder.append(record, &mut part.pending) {
             return Ok(Err(bad));
         }
-        self.next = record.offset() + 1;
+        self.next = record.offset + 1;
         let room = self.output.max_bytes.saturating_sub(part.file_len);
         if part.pending.len() >= room {
             part.write_all(self.output.compression)?;
@@ -122,8 +123,12 @@ impl Roller {
         for mut part in self.parts.drain(..) {
             part.write_all(*compression)?;
             if part.file_len > 0 {
-                let path =
-                    layout.sealed_path(&self.stream, part.period, part.first_offset, *compression);
+                let path = layout.sealed_path(
+                    &self.stream,
+                    (part.period, part.origin.as_ref()),
+                    part.first_offset,
+                    *compression,
+                );
                 files.push((part.staged, path));
             }
         }

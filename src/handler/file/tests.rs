@@ -84,7 +84,7 @@ fn a_damaged_manifest_is_refused_or_moves_files_only_within_the_root() {
 fn a_damaged_path_is_refused_or_keeps_its_files_within_its_root() {
     fuzz_text(&["out/{topic}/{date}/{hour}", "/a/t={topic}-{partition}/b", "out"], |path| {
         let Ok(layout) = Layout::parse(Path::new("/etc"), path) else { return false };
-        let sealed = layout.sealed_path(&stream(), 0, 42, Compression::None);
+        let sealed = layout.sealed_path(&stream(), (0, None), 42, Compression::None);
         assert!(stays_within(&sealed) && !sealed.to_str().unwrap().contains(['{', '}']));
         true
     });
@@ -107,7 +107,7 @@ fn stored_names_stay_as_they_are() {
         Layout::parse(Path::new("/{etc}"), "out/t={topic}/{partition}/{date}/{hour}").unwrap();
     let period = layout.period_of(Some(1_798_887_599_999));
     assert_eq!(
-        layout.sealed_path(&stream(), period, 42, Compression::Zstd),
+        layout.sealed_path(&stream(), (period, None), 42, Compression::Zstd),
         Path::new("t=orders/3/2027-01-02/10/orders-3-00000000000000000042-aa978ec9.jsonl.zst")
     );
     assert_eq!(

@@ -142,14 +142,11 @@ impl Database {
         let schema = self.begin(connection, progress).await.map_err(Trouble::not_about_rows)?;
         let next = progress.lock(connection).await.map_err(Trouble::not_about_rows)?;
         // Another owner may have written these, or a commit whose answer was lost.
-        let known = records.partition_point(|record| record.offset() < next);
+        let known = records.partition_point(|record| record.offset < next);
         let Plan { groups, done, trouble } = Plan::new(&schema, &records[known..]);
         statements::write(connection, &schema, groups).await?;
         if let Some(last) = records[known..][..done].last() {
-            progress
-                .advance(connection, last.offset() + 1)
-                .await
-                .map_err(Trouble::not_about_rows)?;
+            progress.advance(connection, last.offset + 1).await.map_err(Trouble::not_about_rows)?;
         }
         // A deferred constraint can refuse it, and that too ends the transaction.
         if let Err(error) = connection.client.batch_execute("COMMIT").await {

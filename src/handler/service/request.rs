@@ -66,9 +66,9 @@ impl<'a> Request<'a> {
     /// The same whenever these records of this stream are sent, and for no others.
     pub fn idempotency_key(self) -> String {
         if let Some(record) = self.single() {
-            return [&self.framing.tag, "-", itoa::Buffer::new().format(record.offset())].concat();
+            return [&self.framing.tag, "-", itoa::Buffer::new().format(record.offset)].concat();
         }
-        let mut offsets: Vec<_> = self.records.iter().map(|it| it.offset().to_be_bytes()).collect();
+        let mut offsets: Vec<_> = self.records.iter().map(|it| it.offset.to_be_bytes()).collect();
         offsets.sort_unstable();
         let hash = Sha256::new_with_prefix(&self.framing.tag).chain_update(offsets.as_flattened());
         format!("batch-{}", short_hex(hash))

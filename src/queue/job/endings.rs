@@ -5,9 +5,10 @@ use std::time::Instant;
 use foldhash::HashSet;
 
 use super::JobQueue;
-use crate::model::{Calls, Failure, FailureKind};
+use crate::model::{Calls, FailedRecord, Failure, FailureKind};
 use crate::policy::Verdict;
 use crate::queue::lanes::Lanes;
+use crate::queue::stream::Setback;
 use crate::queue::work::{Ending, Fate, Incident, Key, Work};
 use crate::record::Record;
 
@@ -66,17 +67,28 @@ impl JobQueue {
     ) -> Vec<Incident> {
         self.running -= 1;
         self.delivering -= usize::from(work.is_delivering);
+        self.last_stir = now;
+        if self.meter.is_due(now) {
+            self.meter.add(self.reading(), now);
+        }
         let claim = work.target.claim;
         self.refund(&work.records[ending.done + ending.failed..]);
         let Some(stream) = self.streams.get_mut(&claim) else { return Vec::new() };
         stream.in_flight -= 1;
         let (unstarted, failed) = sort_out(&mut work.records, ending, &stream.lanes);
         let done = work.records.len();
-        if work.dying_of.is_some() {
-            self.counts.dead += done as u64;
+        if let Some(failure) = &work.dying_of {
+            for record in &work.records {
+                let (id, attempts) = (record.id(), record.trail.failures);
+                let dead = FailedRecord { id, attempts, error: Some(failure.to_string()) };
+                self.counts.last_dead = Some((self.timetable.wall(now), dead));
+                self.counts.dead += 1;
+            }
             self.finish(claim, &work.records);
         } else {
-            self.sizing.call_ended(done, now.saturating_duration_since(work.started));
+            let took = now.saturating_duration_since(work.started);
+            self.sizing.call_ended(done, took);
+            self.counts.durations.add(took);
             self.succeed(work, &work.records, now);
             self.counts.failed_calls += u64::from(!failed.is_empty());
         }
@@ -84,9 +96,6 @@ impl JobQueue {
         let fail = |(records, failure): Failed| {
             let record = records[0].id();
             let fate = self.fail(work, records, &failure, now);
-            if fate != Fate::Dead {
-                self.trouble = Some(format!("{} ({record}): {failure}", fate.describe()));
-            }
             if matches!(fate, Fate::Held | Fate::Unburied | Fate::Suspected) {
                 self.holding_since.get_or_insert(now);
             }
@@ -164,10 +173,12 @@ impl JobQueue {
         }
     }
 
-    fn delay(&mut self, claim: Key, records: Vec<Record>, until: Instant) {
+    fn set_back(&mut self, claim: Key, records: Vec<Record>, setback: Setback) {
         for mut head in self.live(claim).lanes.take_back(records) {
             head.detach();
-            self.delayed.insert((until, claim, head.offset), head);
+            let own = Setback { attempts: head.trail.failures, ..setback.clone() };
+            self.live(claim).setbacks.insert(head.offset, own);
+            self.delayed.insert((setback.next_attempt, claim, head.offset), head);
         }
     }
 
@@ -224,7 +235,8 @@ impl JobQueue {
             }
             (Fate::Split, retry.delay(1, &mut self.random))
         };
-        self.delay(claim, records, now + wait.max(asked));
+        let (failure, next_attempt) = (failure.clone(), now + wait.max(asked));
+        self.set_back(claim, records, Setback { fate, failure, attempts: 0, next_attempt });
         fate
     }
 

@@ -8,6 +8,7 @@ use foldhash::HashMap;
 use super::JobQueue;
 use crate::calendar::Millis;
 use crate::model::{Failure, Skip};
+use crate::policy::Pause;
 use crate::queue::budget::Amount;
 use crate::queue::{Key, Signal};
 use crate::record::{Offset, Record};
@@ -28,7 +29,7 @@ impl JobQueue {
         self.timetable.is_held()
     }
 
-    pub fn set_pause(&mut self, reason: Option<&'static str>) {
+    pub fn set_pause(&mut self, reason: Option<Pause>) {
         if std::mem::replace(&mut self.timetable.pause, reason) != reason {
             (self.listener)(Signal::Hold);
         }
@@ -162,20 +163,5 @@ impl JobQueue {
                 }
             }
         }
-    }
-
-    pub(super) fn time_reasons(&self, now: Instant) -> impl Iterator<Item = String> {
-        let spent =
-            self.allowance.as_ref().filter(|it| it.left(now) == 0 && self.may_call_unpaced(now));
-        let spent = spent.map(|allowance| format!("it keeps to its `rate` of {}", allowance.rate));
-        let rule = match (self.policy.delay, self.policy.key_rate) {
-            (_, None) => "`delay`",
-            (None, _) => "`key_rate`",
-            _ => "`delay` or `key_rate`",
-        };
-        let waiting = self.waiting.first_key_value().map(|((until, ..), _)| {
-            format!("records wait for their {rule}, the next for {:.1?}", *until - now)
-        });
-        [self.timetable.reason(), spent, waiting].into_iter().flatten()
     }
 }

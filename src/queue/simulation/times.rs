@@ -87,7 +87,7 @@ impl World {
         let is_paused = self.scenario.has_times && !self.is_healed && self.random.u8(..4) == 0;
         let now = self.now;
         self.timings[key as usize].is_paused = is_paused;
-        self.job(index).set_pause(is_paused.then_some("it is paused"));
+        self.job(index).set_pause(is_paused.then_some(crate::policy::Pause::Ordered));
         if self.scenario.has_times && self.scenario.failing_share > 0.0 {
             let offset = self.stream(index).handled_to();
             let skip =

@@ -1,5 +1,6 @@
 //! The Kafka source: one consumer for each job, on a thread of its own.
 
+mod bounds;
 mod check;
 mod observer;
 mod open;
@@ -15,6 +16,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+pub(crate) use bounds::{Bounds, Sieve, Span};
 pub(crate) use observer::Observer;
 use parking_lot::Mutex;
 pub(crate) use seek::Move;
@@ -47,8 +49,16 @@ struct Memory {
     has_reached_cluster: bool,
     /// Whether `start` has been applied.
     has_started: bool,
-    /// Each partition's end at the start, for a job that runs until drained.
+    /// Each partition's end at the start, for a job that ends.
     goal: Option<Arc<BTreeMap<Origin, Offset>>>,
+}
+
+/// How far a job reads.
+pub(crate) enum Reach {
+    Endless,
+    /// All that there is at its start. It gives up on a problem that needs an operator.
+    Drained,
+    Within(Arc<Bounds>),
 }
 
 /// One job's reading of Kafka.
@@ -59,7 +69,7 @@ pub(crate) struct Feed {
     dead_letters: Option<Arc<DeadLetterTopic>>,
     /// The topic that it reads, for a job that takes runs.
     pub runs: Option<Arc<OwnTopic>>,
-    until_drained: bool,
+    reach: Reach,
     drain_timeout: Duration,
     memory: Mutex<Memory>,
     /// Tells the survey that the goal may have been reached.
@@ -72,7 +82,7 @@ impl Feed {
         job: &str,
         source: KafkaSource,
         dead_letters: Option<Arc<DeadLetterTopic>>,
-        until_drained: bool,
+        reach: Reach,
         drain_timeout: Duration,
     ) -> Arc<Self> {
         Arc::new(Self {
@@ -81,7 +91,7 @@ impl Feed {
             cluster: cluster.clone(),
             source,
             dead_letters,
-            until_drained,
+            reach,
             drain_timeout,
             memory: Mutex::default(),
             committed: Notify::new(),
@@ -90,6 +100,18 @@ impl Feed {
 
     pub fn group(&self) -> &str {
         &self.group
+    }
+
+    fn has_goal(&self) -> bool {
+        !matches!(self.reach, Reach::Endless)
+    }
+
+    fn gives_up(&self) -> bool {
+        matches!(self.reach, Reach::Drained)
+    }
+
+    fn bounds(&self) -> Option<&Bounds> {
+        if let Reach::Within(bounds) = &self.reach { Some(bounds) } else { None }
     }
 
     pub async fn run(self: Arc<Self>, intake: Arc<Intake>, stop: Stop) -> Result<(), Problem> {

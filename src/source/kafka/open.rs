@@ -6,9 +6,9 @@ use std::sync::{Arc, Weak};
 
 use super::start::stored;
 use super::survey::is_recreated;
-use super::{Feed, OnGap, upgrade};
+use super::{Feed, OnGap, Sieve, upgrade};
 use crate::kafka::{Consumer, Edge, blocking};
-use crate::ledger::Stored;
+use crate::ledger::{Checkpoint, Stored};
 use crate::model::{Problem, Stream};
 use crate::queue::{Claim, Intake};
 use crate::record::{Offset, Origin};
@@ -34,6 +34,9 @@ pub(super) struct Opening {
     pub topic_id: u128,
     pub start: Offset,
     pub end: Offset,
+    /// Nothing is read from here on.
+    pub stop: Offset,
+    pub sieve: Option<Sieve>,
 }
 
 pub(super) const RECREATED: &str = "the topic was recreated, and what was unread is gone";
@@ -125,8 +128,11 @@ impl Feed {
             (commit, is_truncated) = (None, true);
         }
 
-        let (has_commit, checkpoint) =
-            (commit.is_some(), commit.map(|it| it.checkpoint).unwrap_or_default());
+        let wanted = self
+            .bounds()
+            .map_or(0..Offset::MAX, |it| it.of(origin, topic_id).unwrap_or(first..first));
+        let has_commit = commit.is_some();
+        let checkpoint = commit.map_or(Checkpoint::at(wanted.start), |it| it.checkpoint);
         let stream = Stream::new(&self.group, origin, topic_id, self.source.format);
         let claim = intake.claim(&stream, checkpoint.clone(), true).await?;
         let next = claim.start();
@@ -143,7 +149,8 @@ impl Feed {
         let mut memory = self.memory.lock();
         memory.topic_ids.insert(origin.topic.clone(), topic_id);
         memory.out_of_range.remove(origin);
-        Ok(Opening { claim, topic_id, start: next.max(first), end })
+        let sieve = self.bounds().and_then(|bounds| bounds.sieve.clone());
+        Ok(Opening { claim, topic_id, start: next.max(first), end, stop: wanted.end, sieve })
     }
 
     fn pass_gap(&self, intake: &Intake, origin: &Origin, gap: &str) -> Result<(), Problem> {

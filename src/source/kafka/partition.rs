@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Instant;
 
+use super::Sieve;
 use super::open::Opening;
 use crate::kafka::Message;
 use crate::ledger::Checkpoint;
@@ -59,8 +60,11 @@ pub(super) struct Reader {
     pub start: Offset,
     /// The partition's end, when last seen.
     pub end: Offset,
+    /// Nothing is read from here on.
+    pub stop: Offset,
+    sieve: Option<Sieve>,
     pub committed: Option<Checkpoint>,
-    /// Where a job that runs until drained must flush, until it has.
+    /// Where a job that ends must flush, until it has.
     pub goal: Option<Offset>,
     pub has_fetch_problem: bool,
     /// Since when it has been fetched in this round, and how many bytes.
@@ -69,7 +73,7 @@ pub(super) struct Reader {
 
 impl Reader {
     pub fn new(origin: Origin, opening: Opening, goal: Option<Offset>) -> Self {
-        let Opening { claim, topic_id, start, end } = opening;
+        let Opening { claim, topic_id, start, end, stop, sieve } = opening;
         Self {
             origin: Arc::new(origin),
             claim,
@@ -79,6 +83,8 @@ impl Reader {
             next: start,
             start,
             end,
+            stop,
+            sieve,
             committed: None,
             goal,
             has_fetch_problem: false,
@@ -94,7 +100,9 @@ impl Reader {
     pub fn receive(&mut self, run: &[Message], chunk_bytes: usize, now: Instant) {
         let run = &run[run.partition_point(|message| message.offset() < self.next)..];
         let Some(last) = run.last() else { return };
-        self.next = last.offset() + 1;
+        self.next = (last.offset() + 1).min(self.stop).max(self.next);
+        let (run, before) =
+            (&run[..run.partition_point(|it| it.offset() < self.stop)], self.pending.len());
         self.turn.get_or_insert((now, 0)).1 += run.iter().map(Message::len).sum::<usize>();
         ChunkBuilder::pack(
             &self.origin,
@@ -104,6 +112,10 @@ impl Reader {
             Message::read,
             &mut self.pending,
         );
+        if let Some(sieve) = &self.sieve {
+            let fetched = self.pending.split_off(before);
+            self.pending.extend(fetched.iter().filter_map(|record| sieve(record)));
+        }
     }
 
     /// Once the queue has taken all that was pending, the emptied list goes to `spare`.
@@ -115,7 +127,7 @@ impl Reader {
 
     /// The offset below which the queue has been offered everything.
     pub fn offered_to(&self) -> Offset {
-        self.pending.front().map_or(self.next, Record::offset)
+        self.pending.front().map_or(self.next, |it| it.offset)
     }
 
     /// Stops taking records, and forgets those that the queue has not taken.

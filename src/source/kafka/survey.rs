@@ -110,11 +110,13 @@ impl Feed {
             memory.topic_ids.entry(name.clone()).or_insert(topic.id);
             memory.first_partitions.entry(name.clone()).or_insert(topic.partitions);
         }
-        if !self.memory.lock().has_started {
+        if let Some(bounds) = self.bounds() {
+            self.memory.lock().goal = Some(Arc::new(bounds.goal(&topics)));
+        } else if !self.memory.lock().has_started {
             let consumer = upgrade(consumer)?;
             self.seed(&consumer, &topics, job)?;
             let goal = self
-                .until_drained
+                .has_goal()
                 .then(|| consumer.offsets(&topics.origins(), Edge::End))
                 .transpose()?;
             let mut memory = self.memory.lock();
@@ -175,10 +177,11 @@ pub(super) async fn run(
         fine_until = Instant::now() + INTERVAL;
         journal.note("cluster", None);
         journal.note("topics", topics.problem().err());
-        let watches_goal = feed.until_drained && topics.problem().is_ok();
+        intake.set_all_partitions(topics.found.values().map(|it| it.partitions as usize).sum());
+        let watches_goal = feed.has_goal() && topics.problem().is_ok();
         if watches_goal && is_drained(feed, &consumer, &topics).await {
             return;
-        } else if watches_goal || !feed.until_drained {
+        } else if watches_goal || !feed.gives_up() {
             _ = events.send(Event::Topics(topics.found.clone()));
         }
         if let Some(topic) = feed.dead_letters.clone().filter(|_| !topics.found.is_empty()) {

@@ -71,7 +71,7 @@ impl Puller {
     /// Resolves once all shards, wherever they run, have done what the job is for.
     async fn finished(&self, intake: &Intake, until_drained: bool) {
         self.fleet.until(|board| (board.sight == Sight::Read).then_some(())).await;
-        intake.set_unread(0);
+        intake.set_ends(&[]);
         let mut wake = None;
         while until_drained && wake.is_none() {
             let woken = self.fleet.wake(&self.job).await;

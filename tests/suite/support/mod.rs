@@ -1,3 +1,5 @@
+mod admin;
+mod browser;
 #[cfg(feature = "postgres")]
 mod database;
 mod kafka;
@@ -10,6 +12,8 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+pub use admin::*;
+pub use browser::*;
 #[cfg(feature = "postgres")]
 pub use database::*;
 pub use kafka::*;
@@ -61,7 +65,7 @@ pub fn status(app: &AppManager) -> JobStatus {
 }
 
 pub fn says(app: &AppManager, words: &str) -> bool {
-    status(app).reasons.iter().any(|reason| reason.contains(words))
+    status(app).reasons.iter().any(|reason| reason.to_string().contains(words))
 }
 
 /// The records that handlers have seen, in order.

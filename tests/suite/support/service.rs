@@ -126,7 +126,9 @@ impl Process {
     pub fn spawn(command: &mut Command, stdout: Option<Stdio>) -> Self {
         let output = tempfile::tempdir().unwrap();
         let file = |name| Stdio::from(File::create(output.path().join(name)).unwrap());
-        command.env_remove("KOLLECTOR_LOG").env_remove("KOLLECTOR_LOG_FORMAT");
+        for (name, _) in std::env::vars().filter(|(name, _)| name.starts_with("KOLLECTOR_")) {
+            command.env_remove(name);
+        }
         let child = command
             .stdout(stdout.unwrap_or(file("stdout")))
             .stderr(file("stderr"))

@@ -74,7 +74,7 @@ impl Session {
         }
         self.commits.due = now + self.feed.source.commit_interval;
         self.wake_at(self.commits.due);
-        self.count_unread();
+        self.tell_ends();
         // librdkafka would send it, and it could pass the new owner's or be fatal.
         if self.consumer.is_assignment_lost() {
             return;
@@ -102,18 +102,16 @@ impl Session {
         }
     }
 
-    fn count_unread(&mut self) {
+    fn tell_ends(&mut self) {
         if self.subscribed.is_empty()
             || self.partitions.values_mut().any(|it| it.failures == 0 && it.reader().is_none())
         {
             return;
         }
         self.refresh_ends();
-        let unread = self
-            .readers()
-            .map(|(_, it)| u64::try_from(it.end - it.offered_to()).unwrap_or(0))
-            .sum();
-        self.intake.set_unread(unread);
+        let ends =
+            Vec::from_iter(self.readers().map(|(_, it)| (it.claim.key(), it.end.min(it.stop))));
+        self.intake.set_ends(&ends);
     }
 
     pub(super) fn refresh_ends(&mut self) {

@@ -156,7 +156,7 @@ impl Session {
     fn is_settled(&mut self) -> bool {
         let is_settled =
             |partition: &mut Partition| partition.reader().is_some_and(|it| it.is_settled());
-        !self.feed.until_drained
+        !self.feed.has_goal()
             && self.deadline().is_none()
             && self.joining_since.is_none()
             && !self.subscribed.is_empty()
@@ -225,8 +225,7 @@ impl Session {
         while self.tasks.try_join_next().is_some() {}
         self.share_bytes = self.intake.share().bytes;
         let problems = self.intake.problems();
-        if let Some(problem) = problems.into_iter().find(|it| it.ends_job(self.feed.until_drained))
-        {
+        if let Some(problem) = problems.into_iter().find(|it| it.ends_job(self.feed.gives_up())) {
             self.end(End::Failed(problem), now + self.feed.drain_timeout, Phase::Draining);
         }
         if self.joining_since.take_if(|since| now >= *since + JOIN_PATIENCE).is_some() {

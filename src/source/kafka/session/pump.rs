@@ -192,10 +192,17 @@ impl Session {
 
     /// Starts fetching for the partitions that should be.
     pub(super) fn steer(&mut self, now: Instant) {
-        let (mut seeks, mut any_paused) = (BTreeMap::new(), false);
+        let (mut seeks, mut spent, mut any_paused) = (BTreeMap::new(), Vec::new(), false);
         // During a rebalance the client fetches nothing, and afterwards all must seek anyway.
         let may_seek = self.revoking.is_none();
         for (origin, reader) in self.readers() {
+            if reader.offered_to() >= reader.stop {
+                if matches!(reader.flow, Flow::Seeking | Flow::Fetching | Flow::Resting) {
+                    reader.flow = Flow::Paused(now);
+                    spent.push(origin.clone());
+                }
+                continue;
+            }
             if matches!(reader.flow, Flow::Paused(until) if until <= now && reader.claim.is_hungry())
             {
                 reader.flow = Flow::Seeking;
@@ -205,6 +212,7 @@ impl Session {
                 seeks.insert(origin.clone(), reader.next);
             }
         }
+        self.consumer.pause(&spent);
         self.backpressure.any_paused = any_paused;
         if any_paused {
             self.wake_at(now + 4 * LOOK_AGAIN);

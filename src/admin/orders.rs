@@ -1,51 +1,38 @@
-//! The commands that reach the whole fleet through Kafka: `pause`, `resume`, `fire`, `submit` and
-//! `skip`.
+//! The orders that reach the whole fleet through Kafka: pause, resume, fire and skip.
 
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::json;
-use serde_json::value::RawValue;
 use tokio::time::timeout;
 
-use super::input::read_values;
-use super::{Done, Failed, find, find_job};
-use crate::app::{Config, Wiring};
+use super::answer::find;
+use super::{Done, Failed, find_job};
+use crate::app::{Config, Job, Posted, Wiring};
 use crate::calendar::{Millis, wall};
 use crate::fleet::{Fleet, Order, TRIGGERS, keys};
-use crate::kafka::{Letter, blocking};
+use crate::kafka::blocking;
 use crate::model::Skip;
 use crate::record::Origin;
 
 /// Enough for the triggers to move from a copy that has died.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(20);
-/// What the producer can hold at once.
-const VALUES_AT_ONCE: usize = 10_000;
 /// Pulled records are numbered from the clock's microseconds. Kafka does not know which are held.
 const FIRST_PULLED: i64 = 1 << 50;
 /// An order to skip is cleared away by the first other one after thirty days.
 const SKIP_LIFE: Millis = 30 * 86_400_000;
 
-#[derive(clap::Args)]
-pub(super) struct Subject {
-    /// The job's name
-    job: String,
-    /// It is the name of a trigger
-    #[arg(long)]
-    trigger: bool,
-}
-
-pub(super) async fn set_paused(
+pub(crate) async fn set_paused(
     config: &Config,
-    subject: &Subject,
+    fleet: &Arc<Fleet>,
+    name: &str,
+    is_trigger: bool,
     is_paused: bool,
 ) -> Result<Done, Failed> {
-    let (Subject { job: name, trigger }, fleet) = (subject, config.fleet());
-    if !trigger && find_job(config, name).is_err() && find_trigger(config, name).is_ok() {
+    if !is_trigger && find_job(config, name).is_err() && find_trigger(config, name).is_ok() {
         return Err(Failed::Usage(format!("`{name}` is a trigger; add --trigger")));
     }
-    let (kind, key) = match trigger {
+    let (kind, key) = match is_trigger {
         true => ("trigger", keys::trigger_pause(find_trigger(config, name)?)),
         false => ("job", keys::job_pause(find_job(config, name)?.id())),
     };
@@ -68,8 +55,8 @@ fn find_trigger<'a>(config: &'a Config, name: &str) -> Result<&'a str, Failed> {
     Ok(&find("trigger", name, &config.triggers, |trigger| &trigger.name)?.name)
 }
 
-pub(super) async fn fire(config: &Config, name: &str) -> Result<Done, Failed> {
-    let (trigger, fleet) = (find_trigger(config, name)?.to_owned(), config.fleet());
+pub(crate) async fn fire(config: &Config, fleet: &Arc<Fleet>, name: &str) -> Result<Done, Failed> {
+    let trigger = find_trigger(config, name)?.to_owned();
     fleet.open(true).await?;
     let key = format!("{}{:032x}", keys::ORDERS, fastrand::u128(..));
     fleet.put(&key, &Order { trigger, answer: None }).await?;
@@ -87,41 +74,6 @@ pub(super) async fn fire(config: &Config, name: &str) -> Result<Done, Failed> {
     Ok(Done { text: format!("`{name}`: {answer}."), json })
 }
 
-/// A run's value is JSON, so any other line becomes a string.
-pub(super) fn as_run(value: String) -> String {
-    if serde_json::from_str::<&RawValue>(&value).is_ok() { value } else { json!(value).to_string() }
-}
-
-pub(super) async fn submit(config: &Config, name: &str, key: Option<&str>) -> Result<Done, Failed> {
-    let feed = Wiring::of(find_job(config, name)?, config, &config.fleet()).feed;
-    let Some(runs) = feed.and_then(|feed| feed.runs.clone()) else {
-        return Err(Failed::Usage(format!(
-            "`{name}` has a source; only a job without one takes runs"
-        )));
-    };
-    let values = read_values(Path::new("-"))?;
-    if values.is_empty() {
-        return Err(Failed::Usage("stdin has no value; give one a line, or JSON objects".into()));
-    }
-    runs.ready().await?;
-    let (topic, mut ids) = (&runs.name, Vec::new());
-    for values in values.chunks(VALUES_AT_ONCE) {
-        let letter = |value: &String| Letter {
-            topic,
-            partition: None,
-            key,
-            value: Some(as_run(value.clone()).into()),
-        };
-        let places = runs.cluster.post(&Vec::from_iter(values.iter().map(letter))).await;
-        let sure = ids.len();
-        let places = places.map_err(|it| {
-            it.about(format!("the first {sure} runs are submitted, and perhaps more"))
-        })?;
-        ids.extend(places.iter().map(|it| format!("{topic}/{}/{}", it.partition, it.offset)));
-    }
-    Ok(Done { text: ids.join("\n"), json: json!({ "job": name, "runs": ids }) })
-}
-
 fn parse_id(id: &str) -> Option<Skip> {
     let [topic, partition, offset] = id.trim().split('/').collect::<Vec<_>>()[..] else {
         return None;
@@ -130,13 +82,35 @@ fn parse_id(id: &str) -> Option<Skip> {
     Some(Skip { topic: topic.to_owned(), partition, offset, topic_id: None })
 }
 
-pub(super) async fn skip(config: &Config, name: &str, id: &str) -> Result<Done, Failed> {
-    let (job, fleet) = (find_job(config, name)?, config.fleet());
+async fn find_job_or_errand(
+    config: &Config,
+    fleet: &Arc<Fleet>,
+    name: &str,
+) -> Result<Job, Failed> {
+    let missing = match find_job(config, name) {
+        Ok(job) => return Ok(job.clone()),
+        Err(missing) => missing,
+    };
+    fleet.open(false).await?;
+    let errand = fleet.look(|board| {
+        let posted = Posted::all(board).into_iter().find(|it| it.id == name)?;
+        Some(posted.job(config.job(&posted.errand.job)?, &config.app, board))
+    });
+    errand.ok_or(missing)
+}
+
+pub(crate) async fn skip(
+    config: &Config,
+    fleet: &Arc<Fleet>,
+    name: &str,
+    id: &str,
+) -> Result<Done, Failed> {
+    let job = find_job_or_errand(config, fleet, name).await?;
     let malformed =
-        || Failed::Usage("give the record's id as the log does, like orders/3/1042".into());
+        || Failed::Usage("give the record's id as `why` and the log do, like orders/3/1042".into());
     let mut skip = parse_id(id).ok_or_else(malformed)?;
     let unknown = || Failed::Running(format!("`{name}` has no unfinished record {id}"));
-    let Wiring { feed, .. } = Wiring::of(job, config, &fleet);
+    let Wiring { feed, .. } = Wiring::of(&job, config, fleet);
     match (feed, &job.pull) {
         (Some(feed), _) => {
             let (origin, offset) =
@@ -153,14 +127,14 @@ pub(super) async fn skip(config: &Config, name: &str, id: &str) -> Result<Done, 
         _ => return Err(unknown()),
     }
     fleet.open(true).await?;
-    forget_skips(&fleet, name, wall() - SKIP_LIFE).await?;
+    forget_skips(fleet, name, wall() - SKIP_LIFE).await?;
     let Skip { topic, partition, offset, .. } = &skip;
     fleet.put(&format!("{}{topic}/{partition}/{offset}", keys::skips(name)), &skip).await?;
     let text = format!("{id} goes to dead letters in place of its next attempt.");
     Ok(Done { text, json: json!({ "job": name, "record": id }) })
 }
 
-pub(super) async fn forget_skips(
+pub(crate) async fn forget_skips(
     fleet: &Arc<Fleet>,
     job: &str,
     before: Millis,
