@@ -33,6 +33,11 @@ groups:
         expr: sum by (job, job_name) (increase(kollector_job_dead_letters_total[15m])) > 0
         annotations:
           summary: "{{ $labels.job_name }} has given records up; run `kollector dead list {{ $labels.job_name }}`"
+      - alert: KollectorErrandStalled
+        expr: kollector_errand_backlog_records > 0 and changes(kollector_errand_backlog_records[30m]) == 0
+        for: 30m
+        annotations:
+          summary: "A {{ $labels.kind }} of {{ $labels.job_name }} does not move; run `kollector status`"
       - alert: KollectorTriggersStuck
         expr: kollector_trigger_problems > 0
         for: 5m

@@ -20,8 +20,14 @@ pub(super) fn state(cause: Cause) -> &'static str {
     }
 }
 
-/// What would help, and the command for it. An errand is paused with its `family`.
-pub(super) fn advice(reason: &Reason, job: &str, family: &str) -> (&'static str, Option<String>) {
+/// What would help, and the command for it. An errand is paused with its `family`. `address` is
+/// that of the copy, if the reason holds only for some.
+pub(super) fn advice(
+    reason: &Reason,
+    job: &str,
+    family: &str,
+    address: Option<&str>,
+) -> (&'static str, Option<String>) {
     let command = |words: &str| Some(format!("kollector {words}"));
     let skip =
         reason.record.as_ref().and_then(|record| command(&format!("skip {job} {}", record.id)));
@@ -29,13 +35,16 @@ pub(super) fn advice(reason: &Reason, job: &str, family: &str) -> (&'static str,
     match reason.cause {
         Cause::Paused => ("It stays so until it is resumed.", command(&format!("resume {family}"))),
         Cause::Window => ("To run it sooner, change its `windows`, and reload.", reload),
-        Cause::IntakeStopped => ("Open the gate on that copy.", command("intake resume")),
+        Cause::IntakeStopped => {
+            let copy = address.map(|address| format!(" --admin {address}")).unwrap_or_default();
+            ("Open the gate, on that copy's host.", command(&format!("intake resume{copy}")))
+        }
         Cause::Problem => ("It keeps trying, and goes on once this is mended.", check),
         Cause::Starting => {
             ("That should pass within seconds, as after a start or a copy's death.", check)
         }
         Cause::Outage => (
-            "Nothing is lost, and it goes on once the destination answers. If the file names it wrongly, mend that, and reload.",
+            "Nothing is lost, and it goes on once a call succeeds. If the file names it wrongly, mend that, and reload.",
             reload,
         ),
         Cause::DeadLetterTopic => ("The record is held until that topic takes it.", check),

@@ -97,7 +97,12 @@ fn pending(fleet: &Fleet, job: &str, kind: ErrandKind) -> Vec<Posted> {
 
 fn under_way(Posted { id, errand, .. }: &Posted, is_new: bool) -> Done {
     let state = if is_new { "has begun" } else { "is under way already" };
-    let text = format!("The {} `{id}` {state}.", errand.kind.name());
+    let extent = match errand.kind {
+        ErrandKind::Replay => "records, as far as the job has committed",
+        ErrandKind::Redrive => "dead letters, of which it takes those that match",
+    };
+    let text =
+        format!("The {} `{id}` {state}. It reads {} {extent}.", errand.kind.name(), errand.len());
     Done { text, json: json!({ "errand": id, "new": is_new }) }
 }
 
@@ -109,9 +114,11 @@ async fn post(
     config: &Config,
     fleet: &Arc<Fleet>,
     job: &Job,
-    errand: Errand,
+    mut errand: Errand,
 ) -> Result<Done, Failed> {
-    let id = format!("{}.{}-{:08x}", errand.job, errand.kind.name(), fastrand::u32(..));
+    let suffix = format!(".{}-{:08x}", errand.kind.name(), fastrand::u32(..));
+    let id = format!("{}{suffix}", errand.job);
+    errand.group += &suffix;
     if !is_valid_name(&id) {
         return Err(Failed::Usage("the job's name is too long for this".into()));
     }
@@ -135,8 +142,10 @@ pub(super) async fn redrive(
     let mut spans = dead_spans(&config, fleet, job).await?;
     fleet.open(true).await?;
     Errand::pass_claimed(&mut spans, &filter, &fleet.look(|board| Posted::of(board, name, kind)));
-    let (errand, pending) =
-        (Errand { job: name.into(), kind, filter, spans }, pending(fleet, name, kind));
+    let (errand, pending) = (
+        Errand { job: name.into(), kind, group: job.group_in(&config.app), filter, spans },
+        pending(fleet, name, kind),
+    );
     match pending.last() {
         Some(last) if errand.len() == 0 => Ok(under_way(last, false)),
         None if errand.len() == 0 => {
@@ -166,7 +175,7 @@ pub(super) async fn replay(
     };
     let spans = blocking(move || feed.finished_between(from, to)).await?;
     fleet.open(true).await?;
-    let errand = Errand { job: name.into(), kind, filter, spans };
+    let errand = Errand { job: name.into(), kind, group: job.group_in(&config.app), filter, spans };
     match pending(fleet, name, kind).first() {
         Some(same) if same.errand.filter == errand.filter => Ok(under_way(same, false)),
         Some(Posted { id, .. }) => Err(Failed::Running(format!(
@@ -180,9 +189,12 @@ pub(super) async fn replay(
 }
 
 pub(super) async fn cancel_replay(app: &AppManager, name: &str) -> Result<Done, Failed> {
-    find_job(&app.config(), name)?;
     app.fleet().open(false).await?;
     let replays = pending(app.fleet(), name, ErrandKind::Replay);
+    // The job may have left the file since.
+    if replays.is_empty() {
+        find_job(&app.config(), name)?;
+    }
     for posted in &replays {
         app.end_errand(posted, true).await?;
     }

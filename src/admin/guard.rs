@@ -92,7 +92,7 @@ impl Admin {
         match (area, token) {
             _ if has_token => {}
             (Area::Api, Some(_)) => {
-                let why = "this needs the `admin.token` of the running copy";
+                let why = "this needs the `admin.token` that the copy runs with; commands take it from KOLLECTOR_TOKEN, or else from the file";
                 return Err((StatusCode::UNAUTHORIZED, why.into()));
             }
             (Area::Console, Some(_)) => {}
@@ -112,8 +112,10 @@ impl Admin {
             Area::Probe | Area::Console => return Ok(()),
         };
         if headers.get(APP_HEADER).is_some_and(|app| *app != config.app) {
-            let why =
-                format!("this port belongs to the app `{}`; name another with --admin", config.app);
+            let why = format!(
+                "this port belongs to the app `{}`; name another with --admin, or restart that copy if it is renamed",
+                config.app
+            );
             return Err((StatusCode::MISDIRECTED_REQUEST, why));
         }
         throttle.lock().admit(Instant::now()).map(drop).ok_or_else(|| {

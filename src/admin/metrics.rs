@@ -112,7 +112,7 @@ impl Admin {
             status.jobs.iter().partition(|job| names.contains(job.id.as_str()));
         page.jobs(&live);
         let mut backlogs = BTreeMap::new();
-        for Posted { id, errand, .. } in self.app.fleet().look(Posted::all) {
+        for Posted { id, errand, .. } in self.app.fleet().look(Posted::pending) {
             if let Some(backlog) =
                 others.iter().find(|job| job.id == id).and_then(|job| job.backlog)
             {

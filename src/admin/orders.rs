@@ -93,7 +93,7 @@ async fn find_job_or_errand(
     };
     fleet.open(false).await?;
     let errand = fleet.look(|board| {
-        let posted = Posted::all(board).into_iter().find(|it| it.id == name)?;
+        let posted = Posted::pending(board).into_iter().find(|it| it.id == name)?;
         Some(posted.job(config.job(&posted.errand.job)?, &config.app, board))
     });
     errand.ok_or(missing)
@@ -107,7 +107,7 @@ pub(crate) async fn skip(
 ) -> Result<Done, Failed> {
     let job = find_job_or_errand(config, fleet, name).await?;
     let malformed =
-        || Failed::Usage("give the record's id as `why` and the log do, like orders/3/1042".into());
+        || Failed::Usage("give the record's id as `why` does, like orders/3/1042".into());
     let mut skip = parse_id(id).ok_or_else(malformed)?;
     let unknown = || Failed::Running(format!("`{name}` has no unfinished record {id}"));
     let Wiring { feed, .. } = Wiring::of(&job, config, fleet);

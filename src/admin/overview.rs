@@ -92,6 +92,7 @@ pub(crate) struct TriggerView {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct CopyView {
     pub name: String,
+    pub address: String,
     pub release: String,
     pub started: String,
     pub workers: Workers,
@@ -106,16 +107,19 @@ pub(super) fn shown(time: Millis) -> String {
     timestamp(time).to_string()
 }
 
-/// A copy's name, and its part in a job.
-type Part<'a> = (&'a str, &'a Share);
+/// A copy, and its part in a job.
+type Part<'a> = (&'a Report, &'a Share);
 
 /// One of each kind, but all distinct problems.
-fn reasons<'a>(parts: &[Part<'a>]) -> Vec<(Option<&'a str>, Reason)> {
-    let is_owned = parts.iter().any(|(_, share)| share.partitions > 0);
+fn reasons<'a>(parts: &[Part<'a>]) -> Vec<(Option<&'a Report>, Reason)> {
+    let owned: usize = parts.iter().map(|(_, share)| share.partitions).sum();
+    let wanted = parts.iter().filter_map(|(_, share)| share.all_partitions).max().unwrap_or(0);
     let mut all = Vec::new();
     for (copy, share) in parts {
         // A copy that stands by holds nothing up.
-        let counts = |it: &&Reason| !is_owned || share.partitions > 0 || it.cause == Cause::Problem;
+        let counts = |it: &&Reason| {
+            owned == 0 || share.partitions > 0 || (it.cause == Cause::Problem && owned != wanted)
+        };
         all.extend(share.reasons.iter().filter(counts).map(|reason| (*copy, reason)));
     }
     // Beside a weightier reason, only the destination's own slowness is worth naming.
@@ -129,12 +133,10 @@ fn reasons<'a>(parts: &[Part<'a>]) -> Vec<(Option<&'a str>, Reason)> {
     all.sort_by_key(|(_, it)| {
         (kind(it), Reverse(it.record.as_ref().map(|record| record.attempts)))
     });
-    let worst = |alike: &[(&'a str, &Reason)]| {
+    let worst = |alike: &[(&'a Report, &Reason)]| {
         ((alike.len() < parts.len()).then_some(alike[0].0), alike[0].1.clone())
     };
     let mut reasons = Vec::from_iter(all.chunk_by(|a, b| kind(a.1) == kind(b.1)).map(worst));
-    let owned: usize = parts.iter().map(|(_, share)| share.partitions).sum();
-    let wanted = parts.iter().filter_map(|(_, share)| share.all_partitions).max().unwrap_or(0);
     if owned < wanted
         && reasons.iter().all(|(_, it)| !matches!(it.cause, Cause::Problem | Cause::Starting))
     {
@@ -156,10 +158,11 @@ impl JobView {
         let backlog = live().filter_map(|it| it.backlog).reduce(u64::saturating_add);
         let (rate, gain) = live().fold((0.0, 0.0), |sum, it| (sum.0 + it.rate, sum.1 + it.gain));
         let reasons = reasons(&parts);
-        let finding = |(copy, reason): (Option<&str>, Reason)| {
-            let (advice, command) = advice(&reason, id, job.id());
+        let finding = |(copy, reason): (Option<&Report>, Reason)| {
+            let (advice, command) =
+                advice(&reason, id, job.id(), copy.map(|it| it.address.as_str()));
             let Reason { cause, text, until, record } = reason;
-            let (until, copy) = (until.map(shown), copy.map(Into::into));
+            let (until, copy) = (until.map(shown), copy.map(|it| it.name.clone()));
             Finding { cause, text, until, record, copy, advice: advice.into(), command }
         };
         let state = match (ending, reasons.first()) {
@@ -187,7 +190,11 @@ impl JobView {
                 has_ended: ended.is_some(),
             }),
             backlog,
-            lag_seconds: live().filter_map(|it| it.lag_seconds).reduce(f64::max),
+            lag_seconds: live()
+                .try_fold(0.0, |most: f64, it| {
+                    Some(most.max(it.lag_seconds.or(it.backlog.is_none().then_some(0.0))?))
+                })
+                .filter(|_| backlog.is_some()),
             rate,
             catch_up_seconds: backlog.and_then(catch_up),
             workers: live().map(|it| it.running).sum(),
@@ -204,11 +211,20 @@ impl JobView {
 
 impl From<Report> for CopyView {
     fn from(report: Report) -> Self {
-        let Report { name, release, started, workers, queue, intake_stopped, problems, shares } =
-            report;
+        let Report {
+            name,
+            address,
+            release,
+            started,
+            workers,
+            queue,
+            intake_stopped,
+            problems,
+            shares,
+        } = report;
         let owning = shares.into_iter().filter(|it| !it.has_ended && !it.owns.is_empty());
         let (started, owns) = (shown(started), owning.map(|it| (it.job, it.owns)).collect());
-        Self { name, release, started, workers, queue, intake_stopped, problems, owns }
+        Self { name, address, release, started, workers, queue, intake_stopped, problems, owns }
     }
 }
 
@@ -220,12 +236,10 @@ impl Admin {
         for (report, share) in
             reports.iter().flat_map(|it| it.shares.iter().map(move |share| (it, share)))
         {
-            parts.entry(&share.job).or_default().push((&report.name, share));
+            parts.entry(&share.job).or_default().push((report, share));
         }
         let is_set = |key: String| fleet.look(|board| board.entry(&key).is_some());
-        let mut errands = fleet.look(Posted::all);
-        let board_time = fleet.look(|board| board.time);
-        errands.retain(|it| it.ended.is_none_or(|(time, _)| time + AFTERGLOW > board_time));
+        let errands = fleet.look(|board| Posted::since(board, board.time - AFTERGLOW));
         let mut jobs = Vec::new();
         for job in &config.jobs {
             let paused = is_set(keys::job_pause(job.id()));

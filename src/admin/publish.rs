@@ -87,6 +87,7 @@ impl Admin {
 
     pub(super) async fn withdraw(&self) {
         let (fleet, key) = (self.app.fleet(), self.report_key());
+        _ = timeout(WITHDRAW_TIMEOUT, self.app.post_last_endings()).await;
         if fleet.look(|board| board.entry(&key).is_some()) {
             _ = timeout(WITHDRAW_TIMEOUT, fleet.post(&key, None)).await;
         }

@@ -52,6 +52,8 @@ pub(super) struct Share {
 pub(super) struct Report {
     /// Its host and its process id.
     pub name: String,
+    /// That of its admin port, as its own host sees it.
+    pub address: String,
     pub release: String,
     pub started: Millis,
     pub workers: Workers,
@@ -122,6 +124,7 @@ impl Admin {
         let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
         Report {
             name: format!("{host}/{}", std::process::id()),
+            address: self.address.to_string(),
             release: env!("CARGO_PKG_VERSION").into(),
             started: self.started,
             workers,

@@ -48,7 +48,10 @@ impl Filter {
     }
 
     fn includes(&self, other: &Self) -> bool {
-        self == other || *self == Self::default()
+        let is_in = |words: &String| other.error.as_ref().is_some_and(|it| it.contains(words));
+        self.from <= other.from
+            && self.to.is_none_or(|to| other.to.is_some_and(|it| it <= to))
+            && self.error.as_ref().is_none_or(is_in)
     }
 }
 
@@ -57,6 +60,8 @@ impl Filter {
 pub(crate) struct Errand {
     pub job: String,
     pub kind: ErrandKind,
+    /// Kept, since its commits are its progress, and the job's group may change.
+    pub group: String,
     pub filter: Filter,
     pub spans: Vec<Span>,
 }
@@ -106,27 +111,36 @@ impl Errand {
 }
 
 impl Posted {
-    /// Oldest first.
-    pub fn all(board: &Board) -> Vec<Self> {
-        let endings = board.all::<Ending>(keys::ENDINGS);
-        let endings =
-            endings.map(|(key, entry, it)| (&key[keys::ENDINGS.len()..], (entry.time, it)));
-        let endings = BTreeMap::from_iter(endings);
-        let mut errands = Vec::from_iter(board.all::<Errand>(keys::ERRANDS));
-        errands.sort_by_key(|(_, entry, _)| entry.offset);
-        let posted = |(key, _, errand): (&String, _, _)| {
-            let id = &key[keys::ERRANDS.len()..];
-            Self { id: id.to_owned(), errand, ended: endings.get(id).copied() }
+    /// Those whose ids start with `prefix` and that are pending or have ended since, oldest first.
+    /// There may be many others, which are not decoded.
+    fn find(board: &Board, prefix: &str, since: Millis) -> Vec<Self> {
+        let posted = |key: String| {
+            let id = key[keys::ERRANDS.len()..].to_owned();
+            let ending = format!("{}{id}", keys::ENDINGS);
+            let ended = board.entry(&ending).map(|entry| entry.time);
+            let (_, entry, errand) =
+                ended.is_none_or(|time| time >= since).then(|| board.all(&key).next())??;
+            let ended = ended.zip(board.all(&ending).next().map(|(.., ending)| ending));
+            Some((entry.offset, Self { id, errand, ended }))
         };
-        errands.into_iter().map(posted).collect()
+        let keys = board.keys(&format!("{}{prefix}", keys::ERRANDS));
+        BTreeMap::from_iter(keys.into_iter().filter_map(posted)).into_values().collect()
+    }
+
+    pub fn pending(board: &Board) -> Vec<Self> {
+        Self::since(board, Millis::MAX)
+    }
+
+    /// Also those that have ended at this time or later.
+    pub fn since(board: &Board, time: Millis) -> Vec<Self> {
+        Self::find(board, "", time)
     }
 
     /// Oldest first.
     pub fn of(board: &Board, job: &str, kind: ErrandKind) -> Vec<Self> {
-        Self::all(board)
-            .into_iter()
-            .filter(|it| it.errand.job == job && it.errand.kind == kind)
-            .collect()
+        let mut all = Self::find(board, &format!("{job}.{}-", kind.name()), Millis::MIN);
+        all.retain(|it| it.errand.job == job);
+        all
     }
 
     fn sieve(&self, board: &Board) -> Sieve {
@@ -145,17 +159,16 @@ impl Posted {
 
     /// It has its `parent`'s handler and rules, and a group of its own.
     pub fn job(&self, parent: &Job, app: &str, board: &Board) -> Job {
-        let Errand { kind, spans, .. } = &self.errand;
+        let Errand { kind, group, spans, .. } = &self.errand;
         let live = parent.kafka_source(app);
-        let suffix = self.id.rsplit('.').next().unwrap_or_default();
+        let spans_read = spans.iter().filter(|span| span.len() > 0);
+        let usual = KafkaSource::new(BTreeSet::from_iter(spans_read.map(|span| &span.topic)));
+        let format = parent.pull.as_ref().map_or(Format::Bytes, |it| it.format);
         let source = KafkaSource {
-            group: Some(format!("{}.{suffix}", parent.group_in(app))),
+            group: Some(group.clone()),
             on_gap: OnGap::Continue,
-            format: live
-                .map(|it| it.format)
-                .or(parent.pull.as_ref().map(|it| it.format))
-                .unwrap_or(Format::Bytes),
-            ..KafkaSource::new(BTreeSet::from_iter(spans.iter().map(|span| &span.topic)))
+            ..live
+                .map_or(KafkaSource { format, ..usual.clone() }, |live| live.reading(usual.topics))
         };
         let sieve = (*kind == ErrandKind::Redrive).then(|| self.sieve(board));
         let mut job = Job {
@@ -168,6 +181,10 @@ impl Posted {
         };
         // These records are old, and wanted all the same.
         job.policy.max_age = None;
+        if *kind == ErrandKind::Redrive {
+            // They were dead letters before, so nothing is emptied by their being so again.
+            job.policy.dead_letter_limit = Some(u32::MAX);
+        }
         job
     }
 }

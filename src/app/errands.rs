@@ -9,7 +9,7 @@ use super::errand::Ending;
 use super::pool::Ended;
 use super::{AppManager, ErrandKind, Posted, State};
 use crate::calendar::Millis;
-use crate::fleet::{Board, Sight, keys};
+use crate::fleet::{Board, Sight, encode, keys};
 use crate::model::Problem;
 use crate::queue::{JobStatus, now};
 
@@ -26,6 +26,10 @@ pub(super) struct Tally {
 }
 
 impl State {
+    fn has_finished(&self, posted: &Posted) -> bool {
+        self.ended_errands.iter().any(|it| it.is_finished && it.status.id == posted.id)
+    }
+
     pub(super) fn tally_errand(&mut self, ended: &Ended, was_stopped: bool) {
         match ended.clone() {
             Ok(status) => {
@@ -69,21 +73,29 @@ impl AppManager {
         Ok(())
     }
 
+    /// For an errand that has finished just as the app shut down.
+    pub(crate) async fn post_last_endings(&self) {
+        let mut finished = self.fleet().look(Posted::pending);
+        finished.retain(|posted| self.0.state.lock().has_finished(posted));
+        for Posted { id, .. } in finished {
+            let ending = encode(&Ending { cancelled: false });
+            _ = self.fleet().post(&format!("{}{id}", keys::ENDINGS), Some(ending)).await;
+        }
+    }
+
     /// Starts and stops jobs to match the board. Returns the errands that have just finished.
     fn match_errands(&self) -> Vec<Posted> {
         let (state, fleet) = (&mut *self.0.state.lock(), self.fleet());
         if state.is_shut_down || state.is_reloading {
             return Vec::new();
         }
-        let (config, mut pending) = (self.config(), fleet.look(Posted::all));
-        pending.retain(|it| it.ended.is_none());
+        let (config, pending) = (self.config(), fleet.look(Posted::pending));
         let deadline = now() + config.scheduler.drain_timeout;
         state
             .pool
             .stop(deadline, |job| job.errand.is_some() && pending.iter().all(|it| it.id != job.id));
-        let (finished, unfinished): (Vec<_>, Vec<_>) = pending.into_iter().partition(|posted| {
-            state.ended_errands.iter().any(|it| it.is_finished && it.status.id == posted.id)
-        });
+        let (finished, unfinished): (Vec<_>, Vec<_>) =
+            pending.into_iter().partition(|posted| state.has_finished(posted));
         for posted in unfinished {
             let Some(parent) = config.job(&posted.errand.job) else { continue };
             if !state.pool.entries.contains_key(&posted.id) {

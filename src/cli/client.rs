@@ -70,7 +70,7 @@ impl Client {
                 }
             };
         let (app, token) = head.map(|it| (it.app, it.admin_token.map(|token| token.0))).unzip();
-        let token = token.flatten().or_else(|| std::env::var("KOLLECTOR_TOKEN").ok());
+        let token = std::env::var("KOLLECTOR_TOKEN").ok().or(token.flatten());
         Ok(Self { address, app, token })
     }
 

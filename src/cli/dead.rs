@@ -81,7 +81,9 @@ fn letter_lines(letter: &Letter) -> String {
 
 fn described(Listing { count, errors, letters, .. }: &Listing, job: &str) -> String {
     if *count == 0 {
-        return format!("`{job}` has no such dead letter.");
+        return format!(
+            "`{job}` has no such dead letter. Without --all, those that a redrive has taken are left out."
+        );
     }
     let errors =
         errors.iter().map(|it| [HumanCount(it.count).to_string(), shortened(&it.error, 160)]);

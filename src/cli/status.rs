@@ -41,12 +41,12 @@ pub(super) fn jobs_table(jobs: &[JobView]) -> String {
 }
 
 fn copy_lines(copy: &CopyView) -> String {
-    let CopyView { name, release, workers: pool, queue, .. } = copy;
+    let CopyView { name, address, release, workers: pool, queue, .. } = copy;
     let part = |used: usize, most: usize| 100 * used / most.max(1);
     let fill = part(queue.records, queue.max_records).max(part(queue.bytes, queue.max_bytes));
     let gate = if copy.intake_stopped { ", intake stopped" } else { "" };
     let mut text = format!(
-        "\nCopy {name} ({release}): {} of {} workers busy (pool {}-{}), queue {fill}% full{gate}\n",
+        "\nCopy {name} ({address}, {release}): {} of {} workers busy (pool {}-{}), queue {fill}% full{gate}\n",
         pool.busy, pool.size, pool.min, pool.max
     );
     text.extend(copy.problems.iter().map(|it| format!("  ! {}\n", it.replace('\n', "\n    "))));
@@ -141,7 +141,10 @@ pub(super) async fn why(client: &Client, name: &str) -> Result<Done, Failed> {
         );
         text += &record_rows(record, "");
         text += &row("read them", format!("kollector dead list {family}"));
-        text += &row("run again", format!("kollector dead redrive {family}"));
+        text += &row(
+            "run again",
+            format!("kollector dead redrive {family}   # takes only those not yet redriven"),
+        );
     }
     Ok(Done { text, json: json!(job) })
 }

@@ -20,7 +20,11 @@ pub(super) fn printable(text: &str) -> String {
 }
 
 pub(super) fn print(text: impl Display) -> io::Result<()> {
-    writeln!(io::stdout(), "{}", printable(text.to_string().trim_end()))
+    match writeln!(io::stdout(), "{}", printable(text.to_string().trim_end())) {
+        // As after `| head`.
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        written => written,
+    }
 }
 
 /// So that a record or an error cannot pass for a line of ours.

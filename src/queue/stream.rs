@@ -156,7 +156,6 @@ impl StreamQueue {
     pub fn oldest_stamp(&self) -> Option<Millis> {
         let noted = self.stamps.near(self.handled_to());
         match self.ledger.lowest_open() {
-            _ if self.backlog() == 0 => None,
             _ if self.held.records == 0 => noted.max(self.fell_behind),
             None => self.lanes.first_fresh_stamp(),
             Some(_) => noted,

@@ -104,6 +104,10 @@ async fn an_interrupted_redrive_carries_on_in_other_copies_and_is_then_released(
     assert!(hook.accepted().len() < 60);
 
     site.run("pause job").await.assert(0, "");
+    site.edit(
+        "type = 'kafka',",
+        &format!("type = 'kafka', group = '{0}', start.group = '{0}.job',", topic.name),
+    );
     let copies = [site.start().await, site.start().await];
     let watching = copies[0].spawn("dead redrive job");
     watching.logs("is under way already").await;
@@ -117,6 +121,27 @@ async fn an_interrupted_redrive_carries_on_in_other_copies_and_is_then_released(
         })
         .await;
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_redrive_knows_no_limit_and_ends_with_its_topic() {
+    let (topic, hook) = (Topic::new(1).await, Hook::new().await);
+    topic.fill(4..9, 1);
+    let site = hook.site(&topic, "dead_letter.limit = 5");
+    site.run("run --until-drained").await.assert(0, "dead=5");
+    site.edit("limit = 5", "limit = 0");
+    let copy = site.start().await;
+    copy.run("dead redrive job --from 1h --error large").await.assert(0, "5 dead letters written");
+    copy.run("dead redrive job --from 1h --error large").await.assert(0, "5 dead letters written");
+
+    site.run("pause job").await.assert(0, "");
+    let watching = copy.spawn("dead redrive job");
+    watching.logs("it is paused").await;
+    admin()
+        .delete_topics(&[&format!("{}.dead", topic.group())], &Default::default())
+        .await
+        .unwrap();
+    watching.ended().await.assert(0, "is finished: 0 records");
 }
 
 #[tokio::test(flavor = "multi_thread")]

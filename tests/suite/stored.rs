@@ -88,8 +88,7 @@ async fn a_dead_letter_of_version_1_that_runs_and_fails_again() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_state_topic_of_version_1() {
     let (topic, sample) = topic_with(include_str!("../samples/state-1.txt")).await;
-    let settings = [("cleanup.policy", "compact"), ("message.timestamp.type", "LogAppendTime")];
-    let state = Topic::named(format!("{}.state", topic.name), 2, &settings).await;
+    let state = state_topic(&topic).await;
     let entries =
         sample.lines().map(|line| line[2..].split_once(' ').map(|it| (&line[..1], it)).unwrap());
     state.send(
@@ -123,4 +122,29 @@ async fn a_state_topic_of_version_1() {
         "{lines:?}"
     );
     assert_eq!(topic.dead_letters().len(), 1);
+}
+
+async fn state_topic(topic: &Topic) -> Topic {
+    let settings = [("cleanup.policy", "compact"), ("message.timestamp.type", "LogAppendTime")];
+    Topic::named(format!("{}.state", topic.name), 2, &settings).await
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn errands_and_a_report_of_version_1() {
+    let (topic, sample) = topic_with(include_str!("../samples/errands-1.txt")).await;
+    topic.commit(20);
+    let (state, site) = (state_topic(&topic).await, Site::printing(&topic));
+    let copy = site.start().await;
+    copy.says("why job", &["idle"]).await;
+    state.send(
+        sample
+            .lines()
+            .map(|line| line.split_once(' ').unwrap())
+            .map(|(key, it)| (0, key.into(), it.into())),
+    );
+    copy.says("why job", &["orders/0/7", "old/1"]).await;
+    copy.shows("jobs/job.replay-000000bb", |job| job["state"] == "finished").await;
+    assert!(
+        copy.process.stdout().lines().map(|line| line.contains("\"offset\":5,")).eq([true, false])
+    );
 }

@@ -69,7 +69,9 @@ async fn it_names_the_failing_record_with_its_attempts_and_error() {
     let topic = Topic::new(1).await;
     Topic::named(format!("{}.unburied.dead", topic.name), 1, &[("max.message.bytes", "70")]).await;
     topic.fill(0..3, 1);
+    let picky = Web::new(|_| 409).await;
     let jobs = [
+        job("picky", "TOPIC", &posts(&picky), "order = 'none'"),
         job("retrying", "TOPIC", &exits(1), "retry = { backoff = '1h', max_backoff = '1h' }"),
         job("down", "TOPIC", &exits(69), ""),
         job("held", "TOPIC", &exits(65), "dead_letter.limit = 1"),
@@ -94,6 +96,9 @@ async fn it_names_the_failing_record_with_its_attempts_and_error() {
     )
     .await;
     copy.says("why unburied", &["unburied: held", "max.message.bytes", &id(0)]).await;
+
+    topic.fill(3..40, 1);
+    copy.says("why picky", &["list their status in `reject_status`", "409"]).await;
 
     let why: Value = serde_json::from_str(&copy.says("why retrying --json", &[]).await).unwrap();
     let reason = &why["reasons"][0];
@@ -185,10 +190,23 @@ async fn any_copy_speaks_for_the_fleet() {
         )
         .await;
 
+    second.run("intake stop").await.assert(0, "");
+    first.says("why job", &[&format!("intake resume --admin {}", second.address)]).await;
+
     second.process.stop(Signal::TERM).await.assert(0, "");
     first
         .shows("status", |it| {
             it["copies"][1].is_null() && owned(it, 0) == Some(format!("{}/0-1", topic.name))
         })
         .await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_copy_that_stands_by_is_no_reason() {
+    let site = Site::of(&Topic::new(1).await, &job("job", "TOPIC", PRINTS, "rate = '100/s'"));
+    let first = site.start().await;
+    first.process.logs("assigned").await;
+    let second = site.start().await;
+    second.process.logs("has given this copy no partitions").await;
+    second.says("why job", &["job: idle"]).await;
 }

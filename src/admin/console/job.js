@@ -55,7 +55,7 @@ function letterRow({ record, died, attempts, error, is_cut }) {
 
 function listing({ failed, count, is_partial, errors, letters }) {
   if (failed) return h("pre.error", {}, failed);
-  const part = is_partial && prose("Only the newest were read; `kollector dead list` reads all. ");
+  const part = is_partial && prose("There are too many to read here; `kollector dead list` reads all. ");
   if (count === 0) return h("p.empty", {}, part, "There is none to redrive.");
   return [
     h("ul.tallies", {}, errors.map((it) => h("li", {}, h("b", {}, format.count(it.count)), h("span.gist", { title: it.error }, it.error)))),

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::{JobQueue, Taker};
 use crate::calendar::{Millis, between};
-use crate::model::{Cause, FailedRecord, Problem, Reason};
+use crate::model::{Cause, FailedRecord, FailureKind, Problem, Reason};
 use crate::policy::{Order, Verdict};
 use crate::queue::meter::Reading;
 use crate::queue::stream::{Setback, StreamQueue};
@@ -75,7 +75,10 @@ impl JobQueue {
             Verdict::Probe(cause) => (cause, None),
             Verdict::Outage { cause, until } => (cause, self.wall_of(until, now)),
         };
-        let text = format!("the destination is unavailable: {cause}");
+        let text = match cause.kind() {
+            FailureKind::Unavailable => format!("the destination is unavailable: {cause}"),
+            _ => format!("the destination counts as unavailable: {}", Fate::Suspected.describe()),
+        };
         let record = self.setback(now).and_then(|it| it.record);
         Some(Reason { until, record, ..Reason::new(Cause::Outage, text) })
     }
@@ -145,7 +148,9 @@ impl JobQueue {
     pub fn status(&self, now: Instant) -> JobStatus {
         let reading = self.reading();
         let (rate, gain) = self.meter.rates(reading, now);
-        let oldest = self.streams.values().filter_map(StreamQueue::oldest_stamp).min();
+        // One partition whose age is unknown may be the oldest.
+        let lagging = self.streams.values().filter(|stream| stream.backlog() > 0);
+        let oldest = lagging.map(StreamQueue::oldest_stamp).min().flatten();
         let lag = oldest.map(|stamp| between(stamp, self.timetable.wall(now)));
         let backlog = self.knows_backlog.then_some(reading.backlog);
         let streams = self.streams.values().map(|it| &it.target.stream);

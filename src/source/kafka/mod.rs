@@ -45,6 +45,8 @@ struct Memory {
     out_of_range: BTreeMap<Origin, open::OutOfRange>,
     /// Where partitions have stalled, and the suspicion that it takes to say so there again.
     stalls: BTreeMap<Origin, (Offset, u32)>,
+    /// Since when each topic of an errand has been missing.
+    missing_since: BTreeMap<String, Instant>,
     /// Whether a broker has ever answered.
     has_reached_cluster: bool,
     /// Whether `start` has been applied.

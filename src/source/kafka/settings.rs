@@ -126,6 +126,11 @@ impl KafkaSource {
         }
     }
 
+    /// One that reads and commits other topics as this one does its own.
+    pub(crate) fn reading(self, topics: Vec<String>) -> Self {
+        Self { topics, start: Start::Earliest, is_of_runs: false, ..self }
+    }
+
     pub(crate) fn group_of(&self, app: &str, job: &str) -> String {
         self.group.clone().unwrap_or_else(|| format!("{app}.{job}"))
     }

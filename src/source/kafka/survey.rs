@@ -58,6 +58,17 @@ pub(super) fn is_recreated(known_id: u128, present_id: u128) -> bool {
 }
 
 impl Feed {
+    /// An errand has nothing left to read in a deleted topic. But a broker that has just started
+    /// may not know a topic that is there.
+    fn is_gone(&self, topic: &str, is_missing: bool) -> bool {
+        let missing = &mut self.memory.lock().missing_since;
+        if !is_missing || self.bounds().is_none() {
+            missing.remove(topic);
+            return false;
+        }
+        missing.entry(topic.to_owned()).or_insert_with(Instant::now).elapsed() > OUTAGE_PATIENCE
+    }
+
     /// Patterns are matched here, since the two group protocols would match them differently.
     pub(super) fn find_topics(&self) -> Result<Topics, Problem> {
         let (patterns, mut names): (Vec<_>, Vec<_>) =
@@ -78,7 +89,9 @@ impl Feed {
             }
         }
         for (name, topic) in self.cluster.describe(names)? {
+            let is_gone = self.is_gone(&name, topic == Err(Code::UnknownTopicOrPartition));
             match topic {
+                _ if is_gone => {}
                 Ok(topic) if topic.may_read => _ = topics.found.insert(name, topic),
                 Ok(_) | Err(Code::TopicAuthorizationFailed) => {
                     topics.any_denied = true;
