@@ -1,4 +1,4 @@
-# A throwaway Kafka and PostgreSQL for trying and testing Kollector. Their passwords are public, so
+# A throwaway Kafka, PostgreSQL and S3 server for trying and testing Kollector. Their passwords are public, so
 # they are published on loopback only. scripts/broker/start.sh lists Kafka's ports.
 name: kollector
 services:
@@ -28,6 +28,17 @@ services:
       test: pg_isready --host 127.0.0.1
       interval: 1s
       retries: 60
+  s3:
+    image: chrislusf/seaweedfs:4.18
+    entrypoint: [sh, /start.sh, /tmp/store, 0.0.0.0, "8333"]
+    volumes:
+      - ./scripts/store/start.sh:/start.sh:ro
+    ports:
+      - 127.0.0.1:${S3_PORT:-8333}:8333
+    healthcheck:
+      test: test -f /tmp/store/ready
+      interval: 1s
+      retries: 90
   # `docker compose up kollector` runs ./appdata.toml. It shares the host's network, since Kafka
   # advertises loopback, and so the console is at 127.0.0.1:9464.
   kollector:

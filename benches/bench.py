@@ -9,14 +9,17 @@ from functools import cached_property, partial
 from statistics import median
 from typing import Any
 
-from admin import Admin
 from contestants import OUTPUT, WAIT_MS, WORK, Contestants, Topic, install_peers
+from formats import Formats
 from process import Run
 from services import Copies, Programs, Webhooks
 from tables import Tables
 from timed import TRIGGERS, Timed
 
+from admin import Admin
+
 ROWS = ["dispatch", "wait", "skew", "file", "envelope", "postgres", "http", "kafka", "python"]
+ROWS += ["avro", "protobuf", "reshape", "parquet", "s3"]
 ROWS += ["upsert", "lines", "exec", "large", "latency", "idle", "memory", "scale"]
 ROWS += ["ticks", "rate", "table", "admin"]
 PYTHON_BATCH = 500
@@ -172,6 +175,31 @@ class Bench:
             "confluent-kafka": lambda: self.programs.peer(self.orders, "confluent-kafka"),
         }
         self.judge_by_rule(self.interleave(contestants), "files")
+
+    def decoded(self, values: str) -> None:
+        row = Formats(self.run, values, self.run.produce(16, 5_000_000, values=values))
+        self.judge_by_rule(self.interleave({OURS: row.kollector, "confluent-kafka": row.python}))
+
+    def avro(self) -> None:
+        self.decoded("avro")
+
+    def protobuf(self) -> None:
+        self.decoded("protobuf")
+
+    def converted(self, work: str, limit: str = "") -> None:
+        row = Formats(self.run, work, self.orders)
+        contestants = {OURS: row.kollector} | ({limit: row.upload} if limit else {})
+        peers = {"confluent-kafka": row.python, "mq-bridge": row.mq_bridge}
+        self.judge_by_rule(self.interleave({**contestants, **peers}), limit)
+
+    def reshape(self) -> None:
+        self.converted("reshape")
+
+    def parquet(self) -> None:
+        self.converted("parquet")
+
+    def s3(self) -> None:
+        self.converted("s3", "upload")
 
     def compare(self, contestants: dict[str, Callable[[], Run]]) -> None:
         """For work with no target but its memory."""

@@ -30,12 +30,15 @@ class Topic:
     hottest: int
     # The number of keys, and the sum of their last order ids.
     latest: list[int]
+    # From one order id to the next.
+    step: int = 1
 
     @property
     def digest(self) -> tuple[int, int, int]:
         """The count, the sum and the sum of squares of its order ids."""
         ids = self.records
-        return ids, ids * (ids - 1) // 2, (ids - 1) * ids * (2 * ids - 1) // 6
+        total, squares = ids * (ids - 1) // 2, (ids - 1) * ids * (2 * ids - 1) // 6
+        return ids, self.step * total, self.step**2 * squares
 
 
 def fresh_output() -> Path:
@@ -72,10 +75,16 @@ class Contestants:
         return self.start_rust(*arguments).wait()
 
     def produce(
-        self, partitions: int, records: int, skew: float = 0, size: int = 211, keys: int = 100_000
+        self,
+        partitions: int,
+        records: int,
+        skew: float = 0,
+        size: int = 211,
+        keys: int = 100_000,
+        values: str = "json",
     ) -> Topic:
         name = f"bench-{uuid.uuid4().hex[:8]}"
-        facts = self.rust("produce", name, partitions, records, skew, size, keys).facts
+        facts = self.rust("produce", name, partitions, records, skew, size, keys, values).facts
         require(facts["records"] == records, "the topic holds each record once")
         return Topic(name, **facts)
 
@@ -122,13 +131,21 @@ class Contestants:
         more: str = "",
         values: str = "bytes",
     ) -> Process:
-        lines, source = [more], f'type = "kafka", topics = ["{topic.name}"], format = "{values}"'
+        lines = [more]
+        source = ['type = "kafka"', f'topics = ["{topic.name}"]', f'format = "{values}"']
         for job in range(jobs):
-            lines.append(f"jobs.j{job}.source = {{ {source} }}")
+            lines += [f"jobs.j{job}.source.{setting}" for setting in source]
             lines.append(f"jobs.j{job}.handler = {{ {handler} }}")
         return self.launch(lines, flags)
 
-    def launch(self, lines: list[str], flags: str = "", app: str = "", admin: str = "127.0.0.1:0", stdout: int = subprocess.PIPE) -> Process:
+    def launch(
+        self,
+        lines: list[str],
+        flags: str = "",
+        app: str = "",
+        admin: str = "127.0.0.1:0",
+        stdout: int = subprocess.PIPE,
+    ) -> Process:
         name = f"bench-{uuid.uuid4().hex[:8]}"
         head = [f'app = "{app or name}"', f'kafka.brokers = ["{self.brokers}"]']
         file = WORK / f"{name}.toml"
@@ -223,5 +240,14 @@ def install_peers() -> None:
         jars = f"-DoutputDirectory={(WORK / 'jars').resolve()}"
         run("mvn", "--batch-mode", "--file", java / "pom.xml", "dependency:copy-dependencies", jars)
         (WORK / "installed").touch()
-    run(WORK / "python/bin/pip", "install", "-qq", "mq-bridge==1.2.0", "confluent-kafka==2.16.2")
-    run("javac", "-proc:none", "-cp", f"{WORK}/jars/*", "-d", WORK / "classes", java / "Peer.java")
+    run(WORK / "python/bin/pip", "install", "-qq", "-r", HERE / "peers/requirements.txt")
+    run(
+        "javac",
+        "--release=25",
+        "-proc:none",
+        "-cp",
+        f"{WORK}/jars/*",
+        "-d",
+        WORK / "classes",
+        java / "Peer.java",
+    )

@@ -25,7 +25,7 @@ class Run:
     facts: dict[str, Any] = field(default_factory=dict)
 
     @staticmethod
-    def together(runs: list["Run"], seconds: float) -> "Run":
+    def together(runs: list[Run], seconds: float) -> Run:
         return Run(seconds, sum(it.cpu_seconds for it in runs), sum(it.peak_mib for it in runs))
 
 

@@ -1,4 +1,4 @@
-# Shared by scripts/kafka and scripts/postgres.
+# Shared by scripts/kafka, scripts/postgres and scripts/s3.
 compose() {
   if docker compose version >/dev/null 2>&1; then docker compose "$@"; else docker-compose "$@"; fi
 }

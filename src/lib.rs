@@ -34,6 +34,7 @@ mod trigger;
 mod source;
 
 mod handler;
+mod shape;
 
 mod fleet;
 
@@ -46,6 +47,7 @@ mod queue;
 mod ledger;
 mod policy;
 
+mod expression;
 mod model;
 
 mod calendar;
@@ -65,6 +67,9 @@ mod allocator;
 pub use app::{AppManager, Config, Error, Job, JobHandle, Status};
 pub use calendar::{BadTime, Schedule, Window, Windows, Zone};
 pub use config::{ConfigError, Mistake};
+pub use expression::Expression;
+#[cfg(feature = "s3")]
+pub use handler::S3Output;
 pub use handler::{
     Compression, FileOutput, Handler, HttpOutput, HttpVersion, PipeSettings, Program, TlsFiles,
 };
@@ -74,8 +79,9 @@ pub use kafka::KafkaSettings;
 pub use model::{Cause, DeadLetter, FailedRecord, Failure, FailureKind, Outcome, Problem, Reason};
 pub use policy::{Batch, Order, Policy, Rate, Retry};
 pub use queue::{JobStatus, Lease, QueueSettings};
-pub use record::{BadValue, Encoding, Format, Header, Offset, Record};
+pub use record::{BadValue, Column, ColumnType, Encoding, Format, Header, Offset, Record};
 pub use scheduler::SchedulerSettings;
+pub use shape::{Registry, SchemaFile};
 #[cfg(feature = "postgres")]
 pub use source::PostgresInput;
 pub use source::{Fetch, Fetcher, KafkaSource, Mode, OfferError, OnGap, Page, PullSource, Start};

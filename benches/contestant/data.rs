@@ -12,6 +12,7 @@ use rdkafka::producer::{BaseRecord, DefaultProducerContext, Producer, ThreadedPr
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 use serde_json::{Value, json};
 
+use crate::order::{Format, order};
 use crate::{Result, tally};
 
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -46,41 +47,19 @@ pub async fn create_topic(brokers: &str, topic: &str, partitions: i32) -> Result
     Ok(created.map(drop).map_err(|(_, code)| code)?)
 }
 
-fn order(id: u64, customer: usize, value_bytes: usize, random: &mut fastrand::Rng) -> String {
-    let mut order = format!(
-        concat!(
-            r#"{{"order_id":{},"customer":"customer-{:06}","quantity":{},"total":{}.{:02},"#,
-            r#""placed_at":"2027-01-02T{:02}:{:02}:{:02}.{:03}Z","status":"{}","country":"{}","note":""#
-        ),
-        id,
-        customer,
-        random.u8(1..20),
-        random.u16(1..2000),
-        random.u8(..100),
-        random.u8(..24),
-        random.u8(..60),
-        random.u8(..60),
-        random.u16(..1000),
-        ["new", "paid", "packed", "shipped"][random.usize(..4)],
-        ["DE", "US", "JP", "BR", "IN", "FR"][random.usize(..6)],
-    );
-    while order.len() < value_bytes - 2 {
-        order += ["leave ", "at ", "the ", "door ", "gift ", "wrap ", "call ", "first "]
-            [random.usize(..8)];
-    }
-    order.truncate(value_bytes - 2);
-    order + "\"}"
-}
-
-pub async fn produce(
-    brokers: &str,
-    topic: &str,
+/// A topic's contents. Key i has the weight i^-skew
+#[derive(clap::Args)]
+pub struct Contents {
     partitions: i32,
     records: u64,
     skew: f64,
     value_bytes: usize,
     keys: usize,
-) -> Result<Value> {
+    format: Format,
+}
+
+pub async fn produce(brokers: &str, topic: &str, contents: Contents) -> Result<Value> {
+    let Contents { partitions, records, skew, value_bytes, keys, format } = contents;
     create_topic(brokers, topic, partitions).await?;
     let producer: ThreadedProducer<DefaultProducerContext> = ClientConfig::new()
         .set("bootstrap.servers", brokers)
@@ -100,8 +79,8 @@ pub async fn produce(
         let point = random.f64() * totals[keys - 1];
         let customer = totals.partition_point(|total| *total < point);
         (counts[customer], latest[customer]) = (counts[customer] + 1, Some(id));
-        let (key, value) =
-            (format!("customer-{customer:06}"), order(id, customer, value_bytes, &mut random));
+        let key = format!("customer-{customer:06}");
+        let value = order(format, id, &key, value_bytes, &mut random);
         while producer.send(BaseRecord::to(topic).key(&key).payload(&value)).is_err() {
             std::thread::sleep(Duration::from_millis(5));
         }

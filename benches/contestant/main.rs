@@ -4,6 +4,7 @@ mod bare;
 mod data;
 mod latency;
 mod library;
+mod order;
 mod tally;
 mod webhook;
 
@@ -22,14 +23,11 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Creates and fills a topic. Key i has the weight i^-skew
+    /// Creates and fills a topic
     Produce {
         topic: String,
-        partitions: i32,
-        records: u64,
-        skew: f64,
-        value_bytes: usize,
-        keys: usize,
+        #[command(flatten)]
+        contents: data::Contents,
     },
     /// Deletes a topic
     Delete { topic: String },
@@ -62,9 +60,7 @@ enum Command {
 async fn main() -> Result<()> {
     let Arguments { brokers, command } = Arguments::parse();
     let result = match command {
-        Command::Produce { topic, partitions, records, skew, value_bytes, keys } => {
-            data::produce(&brokers, &topic, partitions, records, skew, value_bytes, keys).await?
-        }
+        Command::Produce { topic, contents } => data::produce(&brokers, &topic, contents).await?,
         Command::Delete { topic } => data::delete_topic(&brokers, &topic).await?,
         Command::Watch { topic, records } => data::watch(&brokers, &topic, records)?,
         Command::Webhook { records, wait_ms } => webhook::serve(records, wait_ms).await?,

@@ -11,8 +11,9 @@ use crate::queue::{Durations, JobStatus};
 type Reading = fn(&JobStatus) -> Option<f64>;
 
 #[rustfmt::skip]
-const OF_JOBS: [(&str, &str, Reading); 10] = [
-    ("job_handled_records_total", "Records handled.", |job| Some(job.done as f64)),
+const OF_JOBS: [(&str, &str, Reading); 11] = [
+    ("job_handled_records_total", "Records handled or filtered out.", |job| Some(job.done as f64)),
+    ("job_filtered_records_total", "Records that the filter has left out.", |job| Some(job.filtered as f64)),
     ("job_dead_letters_total", "Records written to dead letters.", |job| Some(job.dead as f64)),
     ("job_failed_calls_total", "Calls that failed.", |job| Some(job.failed_calls as f64)),
     ("job_backlog_records", "Unfinished records in this copy's partitions.", |job| Some(job.backlog? as f64)),

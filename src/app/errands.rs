@@ -100,7 +100,7 @@ impl AppManager {
             let Some(parent) = config.job(&posted.errand.job) else { continue };
             if !state.pool.entries.contains_key(&posted.id) {
                 let job = fleet.look(|board| posted.job(parent, &config.app, board));
-                match state.pool.add(job, &config.app) {
+                match state.pool.add(job, &config) {
                     Ok(_) => tracing::info!(job = posted.id, "begun"),
                     Err(error) => tracing::error!("{error}"),
                 }

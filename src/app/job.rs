@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::calendar::{Window, Windows};
+use crate::expression::Expression;
 use crate::handler::Handler;
 use crate::model::{DeadLetter, DeadLetterSink, Outcome};
 use crate::policy::{Batch, Order, Policy, Rate, Retry};
@@ -37,6 +38,10 @@ pub struct Job {
     /// records. With a pull source, it fetches only when a trigger says so. This is set for all
     /// jobs that a trigger runs.
     pub takes_runs: bool,
+    /// Only records for which this holds reach the handler.
+    pub filter: Option<Expression>,
+    /// Its result takes the value's place.
+    pub select: Option<Expression>,
     /// Where they go.
     pub handler: Option<Handler>,
     /// How they are run.
@@ -60,6 +65,8 @@ impl Job {
             source: None,
             pull: None,
             takes_runs: false,
+            filter: None,
+            select: None,
             handler: None,
             policy: Policy::default(),
             output: None,
@@ -88,6 +95,16 @@ impl Job {
     /// Asks this source for its records.
     pub fn pull(self, source: PullSource) -> Self {
         Self { pull: Some(source), ..self }
+    }
+
+    /// Leaves out the records for which this is false. An error rejects the record.
+    pub fn filter(self, condition: Expression) -> Self {
+        Self { filter: Some(condition), ..self }
+    }
+
+    /// Gives the handler this result, as JSON, in place of each value that is not null.
+    pub fn select(self, result: Expression) -> Self {
+        Self { select: Some(result), ..self }
     }
 
     /// Sets the handler.

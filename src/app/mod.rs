@@ -127,7 +127,7 @@ impl AppManager {
         config.check()?;
         let mut state = State::default();
         for job in &config.jobs {
-            state.pool.add(job.clone(), &config.app)?;
+            state.pool.add(job.clone(), &config)?;
         }
         let (queue, fleet) = (Queue::new(config.queue), config.fleet());
         Ok(Self(Arc::new(Inner {
@@ -169,7 +169,7 @@ impl AppManager {
             }
             Some(entry) => {
                 let job = entry.job.clone().handler(handler);
-                job.check(&self.config().app).map_err(|mistake| job.refused(mistake))?;
+                job.check(&self.config()).map_err(|mistake| job.refused(mistake))?;
                 entry.job = job;
                 Ok(())
             }
@@ -248,7 +248,7 @@ impl AppManager {
         if state.is_shut_down {
             return Err(Error::ShutDown);
         }
-        let handle = state.pool.add(job, &self.config().app)?.handle.clone();
+        let handle = state.pool.add(job, &self.config())?.handle.clone();
         self.start_jobs(&mut state);
         Ok(handle)
     }

@@ -12,7 +12,7 @@ use tokio::sync::watch;
 use super::{Config, Error, Job, Wiring};
 use crate::fleet::{Fleet, attend, supply_rate};
 use crate::kafka::DeadLetterTopic;
-use crate::model::{BoxFuture, DeadLetterSink, Problem, Stop};
+use crate::model::{BoxFuture, DeadLetterSink, Problem, Shaper, Stop};
 use crate::policy::Policy;
 use crate::queue::{Intake, JobStatus, Queue};
 use crate::source::Offered;
@@ -83,7 +83,8 @@ impl Entry {
     ) -> Option<BoxFuture<'static, (Ended, Report)>> {
         let has_ended = self.has_ended();
         let (report, job) = (self.report.take_if(|_| !has_ended)?, &self.job);
-        let Wiring { feed, puller, dead_letters, destination } = Wiring::of(job, config, fleet);
+        let Wiring { feed, puller, dead_letters, destination, shape } =
+            Wiring::of(job, config, fleet);
         let dead_letters: DeadLetterSink = job.on_dead_letter.clone().unwrap_or_else(|| {
             let name = job.dead_letter_topic_in(&config.app).unwrap_or_default();
             let for_skips = || DeadLetterTopic::new(&fleet.topic.cluster, job.family(), &name);
@@ -92,13 +93,25 @@ impl Entry {
         });
         let policy =
             Policy { dead_letter_limit: Some(job.dead_letter_limit()), ..job.policy.clone() };
-        let intake =
-            Arc::new(Intake::new(queue, job.id(), policy, destination.clone(), dead_letters));
+        // It was checked, but a schema's file may have changed since.
+        let (shaper, unusable) = match shape {
+            Ok(shape) => (shape.map(|shape| shape as Arc<dyn Shaper>), None),
+            Err(problem) => (None, Some(problem)),
+        };
+        let intake = Arc::new(Intake::new(
+            queue,
+            job.id(),
+            policy,
+            destination.clone(),
+            dead_letters,
+            shaper,
+        ));
         if job.handler.is_none() {
             tracing::info!(job = job.id(), "it has no handler, so its records wait to be polled");
         }
         let stop = Stop(self.stop.subscribe());
         let source = match (feed, puller) {
+            _ if let Some(problem) = unusable => std::future::ready(Err(problem)).boxed(),
             (Some(feed), _) => feed.run(intake.clone(), stop).boxed(),
             (_, Some(puller)) => puller
                 .run(intake.clone(), stop, job.until_drained, config.scheduler.drain_timeout)
@@ -148,10 +161,10 @@ pub(super) struct Pool {
 }
 
 impl Pool {
-    pub fn add(&mut self, job: Job, app: &str) -> Result<&mut Entry, Error> {
-        let id = job.id().to_owned();
+    pub fn add(&mut self, job: Job, config: &Config) -> Result<&mut Entry, Error> {
+        let (id, app) = (job.id().to_owned(), &config.app);
         let invalid = |mistake| job.refused(mistake);
-        job.check(app).map_err(invalid)?;
+        job.check(config).map_err(invalid)?;
         self.release();
         if self.entries.contains_key(&id) {
             return Err(Error::DuplicateJob(id));

@@ -49,10 +49,11 @@ impl Stage {
     fn new(handler: Option<Handler>) -> Self {
         let queue = Queue::new(QueueSettings { max_records: 2, ..QueueSettings::default() });
         let (policy, cluster) = (Policy::default(), Cluster::new("app", KafkaSettings::default()));
-        let setup = Setup { job: "job", policy: &policy, cluster: &cluster, output: None };
+        let setup =
+            Setup { job: "job", policy: &policy, cluster: &cluster, output: None, columns: None };
         let destination = handler.map(|handler| handler.destination(&setup));
         let dead_letters = Arc::new(|_| unreachable!("no record fails"));
-        let intake = Intake::new(&queue, "job", policy, destination, dead_letters);
+        let intake = Intake::new(&queue, "job", policy, destination, dead_letters, None);
         let (offered, stop) = (Offered::new(Arc::new(intake), "app"), watch::Sender::new(None));
         let source = offered.clone().run(Stop(stop.subscribe()));
         Self { queue, offered, stop, source: spawn(|| block_on(source)) }

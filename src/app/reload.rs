@@ -21,7 +21,7 @@ pub(crate) struct Changes {
 impl Changes {
     fn between(old: &Config, new: &Config) -> Result<Self, Error> {
         let differs = |path: &[&str]| old.snapshot.differs_at(&new.snapshot, path);
-        let fixed: [&[&str]; 3] = [&["app"], &["kafka"], &["admin", "listen"]];
+        let fixed: [&[&str]; 4] = [&["app"], &["kafka"], &["registry"], &["admin", "listen"]];
         if let Some(path) = fixed.into_iter().find(|path| differs(path)) {
             let name = path.join(".");
             return Err(Error::Invalid(format!("`{name}` has changed, which takes a restart")));
@@ -136,7 +136,7 @@ impl AppManager {
         let is_new =
             |job: &&Job| changes.added.iter().chain(&changes.replaced).any(|id| id == job.id());
         for job in config.jobs.iter().filter(is_new) {
-            if let Err(error) = state.pool.add(job.clone(), &config.app) {
+            if let Err(error) = state.pool.add(job.clone(), &config) {
                 tracing::error!("{error}");
             }
         }

@@ -17,6 +17,7 @@ use crate::kafka::{Cluster, KafkaSettings};
 use crate::model::{NAME_RULE, is_valid_name};
 use crate::queue::QueueSettings;
 use crate::scheduler::SchedulerSettings;
+use crate::shape::Registry;
 use crate::trigger::Trigger;
 
 /// The settings of one app.
@@ -33,6 +34,8 @@ pub struct Config {
     pub app: String,
     /// How to reach Kafka.
     pub kafka: KafkaSettings,
+    /// Where Avro and Protobuf schemas come from.
+    pub registry: Option<Registry>,
     /// The bounds of the queue.
     pub queue: QueueSettings,
     /// The size of the pool of workers.
@@ -55,6 +58,7 @@ impl Config {
         Self {
             app: app.into(),
             kafka: KafkaSettings::default(),
+            registry: None,
             queue: QueueSettings::default(),
             scheduler: SchedulerSettings::default(),
             admin_listen: None,
@@ -134,6 +138,7 @@ impl Config {
     fn read(root: &mut Table<'_>, whole_jobs: bool) -> Self {
         let mut config = Self { snapshot: root.snapshot(), ..Self::read_head(root) };
         root.update("kafka", &mut config.kafka);
+        root.update("registry", &mut config.registry);
         root.update("queue", &mut config.queue);
         root.update("scheduler", &mut config.scheduler);
         let example = "{ print = { source = { type = \"kafka\", topics = [\"orders\"] }, handler = { type = \"stdout\" } } }";
@@ -144,7 +149,7 @@ impl Config {
         {
             let Some(mut table) = value.table() else { continue };
             let (job, is_enabled) = Job::read(id, &mut table, whole_jobs);
-            if let Err((problem, fix)) = job.check(&config.app) {
+            if let Err((problem, fix)) = job.check(&config) {
                 value.mistake(problem, fix);
             }
             let group = job

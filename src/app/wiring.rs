@@ -6,7 +6,8 @@ use super::{Config, Job};
 use crate::fleet::Fleet;
 use crate::handler::{Output, Setup};
 use crate::kafka::{Cluster, DeadLetterTopic, TopicWriter};
-use crate::model::Destination;
+use crate::model::{Destination, Problem};
+use crate::shape::Shape;
 use crate::source::{Feed, Puller, Reach};
 
 pub(crate) struct Wiring {
@@ -15,6 +16,7 @@ pub(crate) struct Wiring {
     /// Unless it is needed only if an operator skips a record.
     pub dead_letters: Option<Arc<DeadLetterTopic>>,
     pub destination: Option<Arc<dyn Destination>>,
+    pub shape: Result<Option<Arc<Shape>>, Problem>,
 }
 
 impl Wiring {
@@ -26,12 +28,16 @@ impl Wiring {
             dead_letters.map(|name| DeadLetterTopic::new(cluster, job.family(), &name));
         let output =
             job.output.as_ref().map(|topic| Output::Topic(TopicWriter::new(cluster, topic)));
-        let setup = Setup { job: job.id(), policy: &job.policy, cluster, output };
+        let shape =
+            job.shape(config).map_err(|(problem, _)| Problem::fatal(format!("it {problem}")));
+        let columns = shape.iter().flatten().find_map(|shape| shape.columns());
+        let setup = Setup { job: job.id(), policy: &job.policy, cluster, output, columns };
         let puller = |source| Puller::new(fleet, job.id(), source, job.policy.rate, job.takes_runs);
         Self {
             feed: Self::feed(job, config, cluster, dead_letters.clone()),
             puller: job.pull.clone().map(puller),
             dead_letters,
+            shape,
             destination: job.handler.as_ref().map(|handler| handler.destination(&setup)),
         }
     }

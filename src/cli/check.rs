@@ -179,7 +179,8 @@ fn foresee(
 }
 
 async fn examine(job: &Job, config: &Config, state: &State) -> Findings {
-    let Wiring { feed, puller, dead_letters, destination } = Wiring::of(job, config, &state.fleet);
+    let Wiring { feed, puller, dead_letters, destination, shape } =
+        Wiring::of(job, config, &state.fleet);
     let windows = &job.policy.windows;
     let opening = |it: std::ops::Range<Millis>| Opening {
         from: if it.start == state.now { "now".into() } else { windows.show(it.start) },
@@ -209,7 +210,21 @@ async fn examine(job: &Job, config: &Config, state: &State) -> Findings {
                 (findings.topics, findings.backlog) = (topics, Some(backlog))
             })
         });
-        let results = [source, needs_state.then(|| usable.clone()), pull, dead_letters, handler];
+        let schemas = async {
+            OptionFuture::from(shape?.as_ref().map(|it| it.check()))
+                .await
+                .transpose()
+                .map(drop)
+                .map_err(|it| Problem::passing(it.to_string()))
+        };
+        let results = [
+            source,
+            Some(schemas.await),
+            needs_state.then(|| usable.clone()),
+            pull,
+            dead_letters,
+            handler,
+        ];
         findings.problems =
             results.into_iter().flatten().filter_map(|it| Some(it.err()?.to_string())).collect();
         findings.problems.dedup();

@@ -3,7 +3,11 @@
 
 use serde_json::{Value, json};
 
+use crate::record::ColumnType;
+
 type Keys = Vec<(&'static str, Value)>;
+
+const FORMATS: [&str; 4] = ["bytes", "json", "avro", "protobuf"];
 
 fn about(text: &str, mut schema: Value) -> Value {
     schema["description"] = text.into();
@@ -77,6 +81,31 @@ fn encoding() -> Keys {
     vec![("encoding", choice("The whole envelope, or the value alone", &["envelope", "value"]))]
 }
 
+#[rustfmt::skip]
+fn schema_file() -> Value {
+    either("An .avsc or .proto file", [string("Its path"), table("With more settings", &["file"], vec![
+        ("file", string("Its path")),
+        ("message", string("For Protobuf, the message's full name. Default: the first")),
+        ("framed", flag("Whether payloads follow a zero and a schema's id. Default: true")),
+    ])])
+}
+
+#[rustfmt::skip]
+fn tls() -> Value {
+    table("PEM files", &[], vec![("ca", string("The authorities to trust")), ("cert", string("A client certificate")), ("key", string("Its PKCS #8 key"))])
+}
+
+#[rustfmt::skip]
+fn archive() -> Keys {
+    let kinds = [choice("A type", &ColumnType::NAMES.map(|(name, _)| name)), json!({ "type": "string", "pattern": "^decimal" })];
+    vec![
+        ("encoding", choice("Default: envelope", &["envelope", "value", "parquet"])),
+        ("compression", choice("Of lines. Default: none", &["none", "gzip", "zstd"])),
+        ("columns", named("Parquet's. Default: those of the source's schema file", either("Its type", kinds))),
+        ("roll", table("When a file is sealed", &[], vec![("max_bytes", size("Default: 128MiB")), ("max_age", duration("Default: 1m"))])),
+    ]
+}
+
 fn program() -> Keys {
     vec![
         ("command", list("The program and its arguments; no shell reads them")),
@@ -110,7 +139,10 @@ fn source() -> Value {
             ("group", string("Default: <app>.<job>")),
             ("start", either("Where a new group starts: earliest, latest or a time", start)),
             ("on_gap", choice("What follows if unread records are gone", &["stop", "continue"])),
-            ("format", choice("What values must be", &["bytes", "json"])),
+            ("format", choice("What the values are. Default: bytes", &FORMATS)),
+            ("key_format", choice("What the keys are. Default: bytes", &FORMATS)),
+            ("schema", schema_file()),
+            ("key_schema", schema_file()),
             ("commit_interval", duration("Default: 1s")),
         ]),
         kind("postgres", "A table or a view, polled", &["url", "table", "cursor"], [pull(), database(), vec![
@@ -127,10 +159,15 @@ fn source() -> Value {
 fn handler() -> Value {
     either("Where records go", [
         kind("stdout", "Standard output", &[], encoding()),
-        kind("file", "Files, each record exactly once", &["path"], [encoding(), vec![
+        kind("file", "Files, each record exactly once", &["path"], [archive(), vec![
             ("path", string("A folder; it may hold {topic}, {partition}, {date} and {hour}")),
-            ("compression", choice("Default: none", &["none", "gzip", "zstd"])),
-            ("roll", table("When a file is sealed", &[], vec![("max_bytes", size("Default: 128MiB")), ("max_age", duration("Default: 1m"))])),
+        ]].concat()),
+        kind("s3", "Files in a bucket, each record exactly once", &["url"], [archive(), vec![
+            ("url", string("s3://bucket/prefix; it may hold {topic}, {partition}, {date} and {hour}")),
+            ("endpoint", string("The URL of a store other than Amazon's")),
+            ("region", string("Default: AWS_REGION, or us-east-1")),
+            ("access_key_id", string("Default: from AWS's environment")),
+            ("secret_access_key", string("Its secret")),
         ]].concat()),
         kind("exec", "A process for each call", &["command"], [program(), encoding()].concat()),
         kind("pipe", "Long-lived children, a JSON line each way", &["command"], [program(), vec![
@@ -144,11 +181,12 @@ fn handler() -> Value {
             ("sign", table("Standard Webhooks signatures", &["secret"], vec![("secret", list("whsec_ and base64"))])),
             ("reject_status", list("Statuses that send a record to dead letters at once")),
             ("version", choice("Of HTTP. Default: auto", &["auto", "1.1", "2"])),
-            ("tls", table("PEM files", &[], vec![("ca", string("The authorities to trust")), ("cert", string("A client certificate")), ("key", string("Its PKCS #8 key"))])),
+            ("tls", tls()),
         ]].concat()),
         kind("kafka", "Another topic", &["topic"], vec![("topic", string("Its name"))]),
         kind("postgres", "A table, each record exactly once", &["url", "table"], [database(), vec![
             ("upsert_key", list("The columns of a unique index, for upserts")),
+            ("delete_when", string("CEL; a record for which it holds deletes its row")),
             ("epoch_unit", choice("What a number counts in a column of times", &["s", "ms", "us", "ns"])),
             ("connections", number("The most transactions at once. Default: 4")),
         ]].concat()),
@@ -162,6 +200,8 @@ fn job() -> Value {
         ("enabled", flag("A disabled job is checked, and not run")),
         ("source", source()),
         ("handler", handler()),
+        ("filter", string("CEL; only records for which it holds are handled")),
+        ("select", about("CEL, or a table of it; the result becomes the value", json!({ "type": ["string", "object"] }))),
         ("output", string("A topic for the handler's answers")),
         ("order", choice("Which records wait for each other. Default: key", &["key", "partition", "none"])),
         ("max_workers", number("The most calls at once. Default: the scheduler's")),
@@ -218,6 +258,12 @@ pub(super) fn schema() -> Value {
             ("properties", named("librdkafka's", json!({}))),
             ("token_command", list("A program that prints an OAUTHBEARER token")),
         ])),
+        ("registry", table("A schema registry, for Avro and Protobuf", &["url"], vec![
+            ("url", string("http or https")),
+            ("username", string("For basic authentication")),
+            ("password", string("Its password")),
+            ("tls", tls()),
+        ])),
         ("queue", table("What may be in memory, over all jobs", &[], vec![("max_records", number("Default: 100000")), ("max_bytes", size("Default: 64MiB"))])),
         ("scheduler", table("The pool of workers, for each copy", &[], vec![
             ("min_workers", number("Default: 10")),
@@ -236,7 +282,14 @@ pub(super) fn schema() -> Value {
     schema
 }
 
-#[cfg(all(test, feature = "postgres"))]
+#[cfg(all(
+    test,
+    feature = "avro",
+    feature = "parquet",
+    feature = "postgres",
+    feature = "protobuf",
+    feature = "s3"
+))]
 mod tests {
     use std::collections::BTreeSet;
 
@@ -267,9 +320,16 @@ mod tests {
         } else if let Some(keys) = schema["properties"].as_object() {
             let kind =
                 keys.get("type").map_or(String::new(), |it| format!("type = {}, ", it["const"]));
+            let needs = |key: &str| {
+                if key == "columns" && keys.contains_key("roll") {
+                    "encoding = 'parquet', "
+                } else {
+                    ""
+                }
+            };
             let with = |key: &str| match around {
                 "" => format!("{key} = @"),
-                _ => around.replace('@', &format!("{{ {kind}{key} = @ }}")),
+                _ => around.replace('@', &format!("{{ {kind}{}{key} = @ }}", needs(key))),
             };
             let taken = taken(&with("'~~'").replace('@', "1"), "~~` is not a setting");
             assert_eq!(taken, keys.keys().cloned().collect(), "{path}");

@@ -14,8 +14,10 @@ use crate::app::{Config, Job, Wiring};
 use crate::calendar::wall;
 use crate::fleet::Fleet;
 use crate::handler::{Output, Setup};
-use crate::model::{Acks, Calls, Destination, Failure, FailureKind, Report, Stream};
-use crate::record::{ChunkBuilder, Origin, Parts, Record};
+use crate::model::{
+    Acks, Calls, Destination, Failure, FailureKind, Report, Shaped, Shaper, Stream,
+};
+use crate::record::{ChunkBuilder, Format, Origin, Parts, Record};
 
 const USUAL_COUNT: u16 = 3;
 
@@ -123,16 +125,34 @@ impl Trial {
         )])
     }
 
+    /// Values from a file are text, so they stand for what decoding would give.
+    fn shape(
+        &self,
+        job: &Job,
+        config: &Config,
+        fleet: &Arc<Fleet>,
+    ) -> Result<Option<Arc<dyn Shaper>>, Failed> {
+        let mut job = job.clone();
+        if let Some(source) =
+            job.source.as_mut().filter(|it| self.input.is_some() && it.format != Format::Bytes)
+        {
+            (source.format, source.schema) = (Format::Json, None);
+        }
+        Ok(Wiring::of(&job, config, fleet).shape?.map(|shape| shape as _))
+    }
+
     pub async fn run(&self, config: Config, json: bool) -> Result<(), Failed> {
         let job = find_job(&config, &self.job)?;
         let handler = job.handler.as_ref().expect("the binary's jobs have handlers");
         let (fleet, answers) = (config.fleet(), Arc::default());
         let output = job.output.as_ref().map(|_| Output::Kept(Arc::clone(&answers)));
+        let shape = self.shape(job, &config, &fleet)?;
         let destination = handler.destination(&Setup {
             job: job.id(),
             policy: &job.policy,
             cluster: &fleet.topic.cluster,
             output,
+            columns: Wiring::of(job, &config, &fleet).shape?.and_then(|shape| shape.columns()),
         });
         let size = match (destination.limits().calls, job.policy.batch) {
             (Calls::Batch { .. }, Some(batch)) => batch.max_records,
@@ -142,12 +162,33 @@ impl Trial {
         for (mut stream, records) in self.records(job, &config, &fleet).await? {
             // As a stream of its own, it moves no progress and uses up no idempotency key.
             stream.incarnation = fastrand::u128(..);
-            let is_well_formed =
-                |record: &Record| stream.format.first_bad(std::slice::from_ref(record)).is_none();
-            let runs = records.chunk_by(|a, b| is_well_formed(a) && is_well_formed(b));
-            for call in runs.flat_map(|run| run.chunks(size)) {
-                let bad = stream.format.first_bad(call).map(|(_, bad)| bad.into());
-                let request = bad.map_or_else(|| destination.preview(&stream, call), Err);
+            stream.format = shape.as_ref().map_or(stream.format, |shape| shape.format());
+            let mut rest = &records[..];
+            while !rest.is_empty() {
+                let next = &rest[..size.min(rest.len())];
+                let shaped = match &shape {
+                    Some(shape) => shape.shape_learning(next).await,
+                    None => Shaped::as_they_are(next, stream.format).map_err(Failure::from),
+                };
+                let taken =
+                    rest.split_off(..shaped.as_ref().map_or(1, |it| it.len)).unwrap_or_default();
+                let call = shaped.as_ref().map_or(taken, |shaped| shaped.records(taken));
+                let left_out =
+                    taken.iter().filter(|it| call.iter().all(|passed| passed.offset != it.offset));
+                for id in left_out.map(Record::id) {
+                    let filtered =
+                        Ending { id: id.clone(), status: "filtered", error: None, output: None };
+                    Finding { records: vec![id], request: None, outcomes: vec![filtered] }
+                        .print(json)?;
+                    total += 1;
+                }
+                if call.is_empty() {
+                    continue;
+                }
+                let request = shaped
+                    .as_ref()
+                    .map_err(Failure::clone)
+                    .and_then(|_| destination.preview(&stream, call));
                 let failures = match &request {
                     Err(failure) => vec![Some(failure.clone()); call.len()],
                     Ok(_) if self.send => send(&*destination, &stream, call, job).await,

@@ -43,6 +43,7 @@ fn server_of(url: &str) -> Option<String> {
 
 fn redacted(key: &str, value: &Value) -> Value {
     match (key, value) {
+        ("access_key_id" | "secret_access_key", _) => json!(REDACTED),
         ("url", _) => json!(value.as_str().and_then(server_of).as_deref().unwrap_or(REDACTED)),
         ("headers" | "env" | "sign", Value::Object(entries)) => {
             entries.keys().map(|name| (name.clone(), REDACTED)).collect()

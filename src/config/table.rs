@@ -172,6 +172,13 @@ impl<'a> Table<'a> {
             .collect()
     }
 
+    /// [`Self::entries`], as the file has them.
+    pub fn entries_in_order(self) -> Vec<(&'a str, Value<'a>)> {
+        let mut entries = self.entries();
+        entries.sort_by_key(|(_, value)| value.position());
+        entries
+    }
+
     /// Reads `type`. If that is wrong, the other keys cannot be judged, and any is allowed.
     pub fn kind<T: Copy>(&mut self, kinds: &[(&str, T)], example: &str) -> Option<T> {
         let kind = self.required("type", example).and_then(|value| value.choice(kinds));

@@ -48,6 +48,10 @@ impl<'a> Value<'a> {
         T::read(self)
     }
 
+    pub(super) fn position(&self) -> usize {
+        self.node.span().start
+    }
+
     pub fn is_table(&self) -> bool {
         self.node.get_ref().is_table()
     }

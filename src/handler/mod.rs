@@ -17,7 +17,10 @@ mod transform;
 use std::fmt;
 use std::sync::Arc;
 
+#[cfg(feature = "s3")]
+pub use file::S3Output;
 pub use file::{Compression, FileOutput};
+pub(crate) use http::HttpClient;
 pub use http::{HttpOutput, HttpVersion};
 #[cfg(feature = "postgres")]
 pub use postgres::{EpochUnit, PostgresOutput};
@@ -29,10 +32,11 @@ pub use tls::TlsFiles;
 pub(crate) use topic::read_topic;
 
 use crate::config::{Setting, Table, Value};
+use crate::expression::Expression;
 use crate::kafka::{Cluster, TopicWriter};
 use crate::model::{Destination, Failure, Outcome};
 use crate::policy::Policy;
-use crate::record::{Encoding, Record};
+use crate::record::{Column, Encoding, Record};
 
 /// What a handler may know of the job that it serves.
 pub(crate) struct Setup<'a> {
@@ -40,6 +44,9 @@ pub(crate) struct Setup<'a> {
     pub policy: &'a Policy,
     pub cluster: &'a Arc<Cluster>,
     pub output: Option<Output>,
+    /// Those that the source's schema describes.
+    #[cfg_attr(not(feature = "parquet"), expect(dead_code))]
+    pub columns: Option<Vec<Column>>,
 }
 
 type Build = dyn Fn(&Setup<'_>) -> Arc<dyn Destination> + Send + Sync;
@@ -69,6 +76,11 @@ pub struct Handler {
     pub(crate) needs_every_record: bool,
     /// Whether its destination keeps offsets, and so takes no record again.
     pub(crate) is_exactly_once: bool,
+    /// Whether it takes its columns from the source's schema.
+    pub(crate) needs_columns: bool,
+    /// The results of these two reach it as each record's [`Note`](crate::record::Note).
+    pub(crate) delete_when: Option<Expression>,
+    pub(crate) fillings: Vec<Expression>,
 }
 
 impl Handler {
@@ -110,7 +122,24 @@ impl Handler {
 
     /// Archives to files, each record exactly once.
     pub fn file(output: FileOutput) -> Self {
-        Self { is_exactly_once: true, ..Self::custom(output) }
+        Self::archive(output, || Arc::new(file::Disk))
+    }
+
+    /// Archives to an S3 bucket, each record exactly once.
+    #[cfg(feature = "s3")]
+    pub fn s3(output: S3Output) -> Self {
+        Self::archive(output.files.clone(), move || Arc::new(file::Bucket::new(&output)))
+    }
+
+    fn archive(
+        output: FileOutput,
+        store: impl Fn() -> Arc<dyn file::Store> + Send + Sync + 'static,
+    ) -> Self {
+        Self {
+            is_exactly_once: true,
+            needs_columns: output.needs_columns(),
+            ..Self::built_by(move |setup| Arc::new(file::Archive::new(&output, store(), setup)))
+        }
     }
 
     /// Like [`Self::new`], for a closure whose answer, if it has one, goes to the job's
@@ -139,7 +168,10 @@ impl Handler {
 
     /// Sends a request for each call.
     pub fn http(output: HttpOutput) -> Self {
-        Self::serving(move |setup| http::Http::new(&output, setup))
+        Self {
+            fillings: output.expressions(),
+            ..Self::serving(move |setup| http::Http::new(&output, setup))
+        }
     }
 
     /// Copies records to a topic of the app's cluster, with their keys, headers and times.
@@ -157,6 +189,7 @@ impl Handler {
     #[cfg(feature = "postgres")]
     pub fn postgres(output: PostgresOutput) -> Self {
         Self {
+            delete_when: output.delete_when.clone(),
             needs_every_record: !output.upsert_key.is_empty(),
             is_exactly_once: true,
             ..Self::remote(move |setup| Arc::new(postgres::Postgres::new(&output, setup)))
@@ -178,6 +211,9 @@ impl Handler {
             topic: None,
             needs_every_record: false,
             is_exactly_once: false,
+            needs_columns: false,
+            delete_when: None,
+            fillings: Vec::new(),
         }
     }
 
@@ -214,6 +250,8 @@ type Reader = fn(&mut Table<'_>) -> Option<Handler>;
 const TYPES: &[(&str, Reader)] = &[
     ("stdout", |table| Some(Handler::stdout(table.get("encoding").unwrap_or_default()))),
     ("file", |table| FileOutput::read(table).map(Handler::file)),
+    #[cfg(feature = "s3")]
+    ("s3", |table| S3Output::read(table).map(Handler::s3)),
     ("exec", |table| {
         let encoding = table.get("encoding").unwrap_or_default();
         Some(Handler::exec(Program::read(table)?, encoding))

@@ -4,6 +4,8 @@ use std::path::{Path, PathBuf};
 
 use native_tls::{Certificate, Identity, Protocol, TlsConnector, TlsConnectorBuilder};
 
+use crate::config::{Setting, Value};
+
 /// PEM files for TLS.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct TlsFiles {
@@ -47,5 +49,19 @@ impl TlsFiles {
             _ => return Err("a client certificate and its key must be given together".into()),
         }
         Ok(builder)
+    }
+}
+
+impl Setting for TlsFiles {
+    fn read(value: &Value<'_>) -> Option<Self> {
+        let mut table = value.table()?;
+        let files = Self { ca: table.get("ca"), cert: table.get("cert"), key: table.get("key") };
+        match files.builder() {
+            Ok(_) => Some(files),
+            Err(why) => value.refuse(
+                format!("cannot be used: {why}"),
+                "name PEM files, from this file's folder",
+            ),
+        }
     }
 }

@@ -103,6 +103,13 @@ impl Admission {
         Some(outage.next_probe)
     }
 
+    /// For a call whose records were all filtered out: if it was a probe, the next may follow.
+    pub fn call_unsent(&mut self, now: Instant) {
+        if let Some(outage) = self.outage.as_mut().filter(|outage| outage.probes > 0) {
+            (outage.probes, outage.next_probe) = (outage.probes - 1, now);
+        }
+    }
+
     /// Ends an outage. Returns whether there was one that lasted until a probe.
     pub fn succeeded(&mut self, started: Instant, now: Instant) -> bool {
         let was_down = self.outage.take().is_some_and(|outage| outage.probes > 0);

@@ -11,7 +11,9 @@ use super::work::{JobInfo, Target};
 use super::{Amount, Claim, JobStatus, Journal, Key, Phase, Queue};
 use crate::calendar::wall;
 use crate::ledger::Checkpoint;
-use crate::model::{Ack, Acks, Calls, DeadLetterSink, Destination, Limits, Problem, Skip, Stream};
+use crate::model::{
+    Ack, Acks, Calls, DeadLetterSink, Destination, Limits, Problem, Shaper, Skip, Stream,
+};
 use crate::policy::{Pause, Policy};
 use crate::record::Offset;
 
@@ -40,6 +42,7 @@ impl Intake {
         policy: Policy,
         destination: Option<Arc<dyn Destination>>,
         dead_letters: DeadLetterSink,
+        shaper: Option<Arc<dyn Shaper>>,
     ) -> Self {
         let limits = destination.as_ref().map(|destination| destination.limits());
         let info = Arc::new(JobInfo {
@@ -47,6 +50,7 @@ impl Intake {
             timeout: policy.timeout,
             timed_out: limits.unwrap_or(Limits::new(Calls::Run)).timed_out(policy.timeout),
             dead_letters,
+            shaper,
             journal: Journal::new(id),
             rate_wanted: Notify::new(),
         });
@@ -160,7 +164,8 @@ impl Intake {
         can_fetch_again: bool,
     ) -> Result<Claim, Problem> {
         let (job, claim) = (self.info.key, self.queue.next_key());
-        let mut sink = None;
+        let format = self.info.shaper.as_ref().map_or(stream.format, |shaper| shaper.format());
+        let (stream, mut sink) = (&Stream { format, ..stream.clone() }, None);
         if let Some(destination) = &self.destination {
             let queue = Arc::downgrade(&self.queue);
             let acks = Acks::new(move |ack| _ = queue.upgrade().map(|it| it.ack(job, claim, ack)));

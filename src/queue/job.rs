@@ -301,6 +301,7 @@ impl JobQueue {
             started: now,
             dying_of,
             is_delivering: false,
+            has_filtered: false,
         };
         if taker == Taker::Caller {
             self.leases.insert(work.id, work.clone());

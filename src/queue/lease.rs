@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::job::Taker;
 use super::{Ending, Queue, Work, now};
-use crate::model::{Failure, Outcome};
+use crate::model::{Failure, Outcome, Shaped};
 use crate::record::Record;
 
 /// Records that may run now, from [`AppManager::poll`](crate::AppManager::poll): one, or as many
@@ -20,8 +20,8 @@ pub struct Lease {
     queue: Arc<Queue>,
     /// `None` once it has ended.
     work: Option<Work>,
-    /// How many of the work's records are the caller's; a malformed one and all after it are not.
-    len: usize,
+    /// `None` until it is the caller's.
+    shaped: Option<Shaped>,
 }
 
 impl Lease {
@@ -36,7 +36,7 @@ impl Lease {
 
     /// At least one record. Those with the same key are in offset order.
     pub fn records(&self) -> &[Record] {
-        &self.work().records[..self.len]
+        self.shaped.as_ref().map_or(&[], |shaped| shaped.records(&self.work().records))
     }
 
     /// Reports one outcome for all the records. Returns `false` if the lease had timed out.
@@ -45,7 +45,16 @@ impl Lease {
     }
 
     fn end(&mut self, outcome: Outcome) -> bool {
-        let ending = Ending::all(self.len, outcome);
+        let count = self.records().len();
+        // If a poll is cancelled while a schema is fetched, the records go back.
+        let ending = self
+            .shaped
+            .as_ref()
+            .map_or(Ending::stopped(0, None), |it| Ending::all(count, outcome).of_originals(it));
+        self.end_with(ending)
+    }
+
+    fn end_with(&mut self, ending: Ending) -> bool {
         self.work.take().is_some_and(|work| self.queue.settle_lease(work, ending, true))
     }
 }
@@ -79,10 +88,19 @@ impl Queue {
                     change.await;
                     continue;
                 };
-                match work.well_formed() {
-                    Ok(len) => return Some(Lease { queue: self.clone(), work: Some(work), len }),
-                    Err(ending) => drop(self.settle_lease(work, ending, true)),
-                }
+                let mut lease = Lease { queue: self.clone(), work: Some(work), shaped: None };
+                let work = lease.work.as_mut().expect("it was just put there");
+                match work.shape().await {
+                    Ok(shaped) if shaped.records(&work.records).is_empty() => {
+                        lease.end_with(Ending::all(shaped.len, Ok(())))
+                    }
+                    Ok(shaped) => {
+                        lease.shaped = Some(shaped);
+                        return Some(lease);
+                    }
+                    Err(ending) => lease.end_with(ending),
+                };
+                tokio::task::consume_budget().await;
             }
         };
         tokio::time::timeout(timeout, next).await.ok().flatten()

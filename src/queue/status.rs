@@ -30,8 +30,10 @@ pub struct JobStatus {
     pub running: usize,
     /// The most calls at once that the destination seems to take, while it holds the job back.
     pub learned_limit: Option<usize>,
-    /// Records handled.
+    /// Records handled or filtered out.
     pub done: u64,
+    /// Those of them that the `filter` has left out.
+    pub filtered: u64,
     /// Calls that failed.
     pub failed_calls: u64,
     /// Records written to dead letters.

@@ -1,14 +1,18 @@
 //! What the queue hands out, and what comes back.
 
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use futures_util::FutureExt;
 use tokio::sync::Notify;
 
 use super::Journal;
 use super::lanes::CallId;
-use crate::model::{Cause, DeadLetterSink, Failure, FailureKind, Outcome, Sink, Stream};
-use crate::record::Record;
+use crate::model::{
+    Cause, DeadLetterSink, Failure, FailureKind, Outcome, Shaped, Shaper, Sink, Stream,
+};
+use crate::record::{Mark, Record};
 
 /// Longer than the producer's own limit, so that a write is not given up on and then lands.
 const DEAD_LETTER_TIMEOUT: Duration = Duration::from_secs(30);
@@ -23,6 +27,7 @@ pub(crate) struct JobInfo {
     /// What a call that passes the timeout fails with.
     pub timed_out: Failure,
     pub dead_letters: DeadLetterSink,
+    pub shaper: Option<Arc<dyn Shaper>>,
     pub journal: Journal,
     pub(super) rate_wanted: Notify,
 }
@@ -49,6 +54,8 @@ pub(crate) struct Work {
     pub dying_of: Option<Failure>,
     /// Whether it has stopped counting as one of its handler's calls.
     pub(super) is_delivering: bool,
+    /// Whether any of its records is marked as filtered.
+    pub(super) has_filtered: bool,
 }
 
 impl Work {
@@ -67,14 +74,31 @@ impl Work {
         }
     }
 
-    /// How many records, from the first on, are in their source's format. If none is, this is
-    /// how the work ends.
-    pub fn well_formed(&self) -> Result<usize, Ending> {
-        match self.target.stream.format.first_bad(&self.records) {
-            None => Ok(self.records.len()),
-            Some((0, bad)) => Err(Ending::stopped(0, Some(bad.into()))),
-            Some((index, _)) => Ok(index),
+    /// What its handler gets. If that is not even the first record, this is how the work ends.
+    pub async fn shape(&mut self) -> Result<Shaped, Ending> {
+        let shaped = match &self.target.job.shaper {
+            None => {
+                Shaped::as_they_are(&self.records, self.target.stream.format).map_err(Failure::from)
+            }
+            Some(shaper) => {
+                let shaping =
+                    AssertUnwindSafe(shaper.shape_learning(&self.records)).catch_unwind().await;
+                shaping.map_err(|panic| {
+                    Ending::all(self.records.len(), Err(Failure::from_panic(panic)))
+                })?
+            }
+        };
+        let shaped = shaped.map_err(|failure| Ending::stopped(0, Some(failure)))?;
+        if let Some((_, places)) = shaped.copies.as_ref().filter(|it| it.1.len() < shaped.len) {
+            let mut passed = places.iter().peekable();
+            for (index, record) in self.records[..shaped.len].iter_mut().enumerate() {
+                if passed.next_if_eq(&&index).is_none() {
+                    record.trail.mark = Mark::Filtered;
+                }
+            }
+            self.has_filtered = true;
         }
+        Ok(shaped)
     }
 }
 
@@ -98,6 +122,16 @@ impl Ending {
 
     pub fn stopped(done: usize, failure: Option<Failure>) -> Self {
         Self { done, failed: failure.is_some().into(), failure, exceptions: Vec::new() }
+    }
+
+    /// From the handler's records to the work's own. Filtered ones share their neighbours' fate.
+    pub fn of_originals(mut self, shaped: &Shaped) -> Self {
+        let done = shaped.place_of(self.done);
+        if self.failed > 0 {
+            self.failed = shaped.place_of(self.done + self.failed - 1) + 1 - done;
+        }
+        self.exceptions.iter_mut().for_each(|(index, _)| *index = shaped.place_of(*index));
+        Self { done, ..self }
     }
 
     pub fn except(count: usize, exceptions: Vec<(usize, Failure)>) -> Self {

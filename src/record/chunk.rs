@@ -3,7 +3,7 @@
 use std::hash::BuildHasher;
 use std::sync::{Arc, LazyLock};
 
-use super::{Header, Offset, Origin, Record, Trail};
+use super::{Header, Note, Offset, Origin, Record, Trail};
 
 /// The length of a key or value that is null.
 const NULL: u32 = u32::MAX;
@@ -17,13 +17,17 @@ pub(super) struct Chunk {
     pub is_compact_json: bool,
     /// For a redriven record, which is alone in its chunk: its offset at the `origin`.
     pub former_offset: Option<Offset>,
+    /// Whether the keys have been decoded to compact JSON.
+    pub has_json_key: bool,
+    /// For a record that is alone in its chunk.
+    pub note: Option<Arc<Note>>,
 }
 
 impl Chunk {
     pub fn copy_of(&self, layout: Layout) -> (Arc<Self>, Layout) {
         let bytes = self.bytes[layout.start as usize..][..layout.len()].into();
         (
-            Arc::new(Self { origin: self.origin.clone(), bytes, ..*self }),
+            Arc::new(Self { origin: self.origin.clone(), bytes, note: self.note.clone(), ..*self }),
             Layout { start: 0, ..layout },
         )
     }
@@ -106,7 +110,9 @@ pub(crate) struct ChunkBuilder {
     entries: Vec<Entry>,
     /// Spares the values a check and a compaction.
     pub is_compact_json: bool,
-    former_offset: Option<Offset>,
+    pub(super) former_offset: Option<Offset>,
+    pub(super) has_json_key: bool,
+    pub(super) note: Option<Arc<Note>>,
 }
 
 impl ChunkBuilder {
@@ -120,6 +126,8 @@ impl ChunkBuilder {
             entries: Vec::with_capacity(records),
             is_compact_json: false,
             former_offset: None,
+            has_json_key: false,
+            note: None,
         }
     }
 
@@ -209,6 +217,8 @@ impl ChunkBuilder {
             bytes: self.bytes.into(),
             is_compact_json: self.is_compact_json,
             former_offset: self.former_offset,
+            has_json_key: self.has_json_key,
+            note: self.note,
         });
         self.entries.into_iter().map(move |Entry { layout, offset, timestamp, key_hash }| Record {
             chunk: chunk.clone(),

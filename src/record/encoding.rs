@@ -61,7 +61,7 @@ impl LineEncoder {
                 out.extend_from_slice(json)
             }
             (Encoding::Value, Format::Json, Some(json)) => append_compact(json, out),
-            (Encoding::Value, Format::Bytes, Some(value)) => {
+            (Encoding::Value, _, Some(value)) => {
                 if memchr::memchr2(b'\n', b'\r', value).is_none() {
                     out.extend_from_slice(value);
                 } else if check_json(value).is_ok() {
@@ -97,11 +97,18 @@ impl LineEncoder {
         put(offset);
         put(",\"timestamp\":");
         self.append_time(record.timestamp(), out);
-        append_field(b",\"key", record.key(), out);
+        match record.key().filter(|_| record.chunk.has_json_key) {
+            Some(json) => [b",\"key\":", json].iter().for_each(|part| out.extend_from_slice(part)),
+            None => append_field(b",\"key", record.key(), out),
+        }
         match (self.format, record.value()) {
             (Format::Json, Some(json)) => {
                 out.extend_from_slice(b",\"value\":");
-                append_compact(json, out);
+                if record.chunk.is_compact_json {
+                    out.extend_from_slice(json)
+                } else {
+                    append_compact(json, out)
+                }
             }
             (_, value) => append_field(b",\"value", value, out),
         }

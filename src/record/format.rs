@@ -12,18 +12,21 @@ pub enum Format {
     Bytes,
     /// JSON or null. Any other value goes to dead letters without reaching the handler.
     Json,
+    /// Avro, which the handler gets as JSON.
+    #[cfg(feature = "avro")]
+    Avro,
+    /// Protobuf, which the handler gets as JSON.
+    #[cfg(feature = "protobuf")]
+    Protobuf,
 }
 
 impl Format {
-    /// The first record that is past a limit or does not decode, and why.
+    /// The first record that is past a limit or is not the JSON that it should be, and why.
     pub(crate) fn first_bad(self, records: &[Record]) -> Option<(usize, BadValue)> {
         let check = |record: &Record| {
             limits::check(record)?;
-            match self {
-                Self::Bytes => Ok(()),
-                Self::Json if record.chunk.is_compact_json => Ok(()),
-                Self::Json => record.value().map_or(Ok(()), check_json),
-            }
+            let needs_check = self == Self::Json && !record.chunk.is_compact_json;
+            record.value().filter(|_| needs_check).map_or(Ok(()), check_json)
         };
         records.iter().enumerate().find_map(|(index, record)| Some((index, check(record).err()?)))
     }
@@ -31,7 +34,14 @@ impl Format {
 
 impl Setting for Format {
     fn read(value: &Value<'_>) -> Option<Self> {
-        value.choice(&[("bytes", Self::Bytes), ("json", Self::Json)])
+        value.choice(&[
+            ("bytes", Self::Bytes),
+            ("json", Self::Json),
+            #[cfg(feature = "avro")]
+            ("avro", Self::Avro),
+            #[cfg(feature = "protobuf")]
+            ("protobuf", Self::Protobuf),
+        ])
     }
 }
 

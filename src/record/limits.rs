@@ -3,7 +3,7 @@
 use super::{BadValue, Header, Record};
 
 /// Thirty-two times what Kafka takes by default.
-const MAX_BYTES: usize = 32 << 20;
+pub(crate) const MAX_BYTES: usize = 32 << 20;
 const MAX_HEADERS: usize = 10_000;
 /// In a chunk: the lengths of its name and its value.
 const LEAST_HEADER_BYTES: usize = 8;

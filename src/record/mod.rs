@@ -1,28 +1,31 @@
 //! Records: their bytes, formats and the JSON envelope.
 
 mod chunk;
+mod column;
 mod encoding;
 mod format;
 mod headers;
 mod json;
 mod limits;
+mod remake;
+#[cfg(any(feature = "parquet", feature = "postgres"))]
+pub(crate) mod scalar;
 
 use std::fmt;
 use std::sync::Arc;
 
 use chunk::{Chunk, Layout};
 pub(crate) use chunk::{ChunkBuilder, Parts};
+pub use column::{Column, ColumnType};
 pub use encoding::Encoding;
-#[cfg(feature = "postgres")]
 pub(crate) use encoding::append_string;
 pub(crate) use encoding::{LineEncoder, append_as_json};
 pub use format::Format;
 pub use headers::Header;
 use headers::Headers;
-pub(crate) use json::check_json;
-#[cfg(feature = "postgres")]
-pub(crate) use json::{Fields, split_object};
-pub(crate) use limits::UNREADABLE_HEADERS;
+pub(crate) use json::{Fields, append_compact, check_json, split_object};
+pub(crate) use limits::{MAX_BYTES, UNREADABLE_HEADERS};
+pub(crate) use remake::{Note, Remaker};
 
 /// A record's position in its partition. Offsets rise, and may have gaps.
 pub type Offset = i64;
@@ -62,6 +65,15 @@ pub struct Record {
     pub(crate) trail: Trail,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Mark {
+    None,
+    /// It has failed alone under this claim.
+    Failed,
+    /// The job's `filter` leaves it out.
+    Filtered,
+}
+
 /// What the queue knows about a record's way through it.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Trail {
@@ -73,8 +85,7 @@ pub(crate) struct Trail {
     pub batch_limit: u16,
     /// How often it has met an unavailable destination.
     pub outages: u8,
-    /// Whether it has failed alone under this claim.
-    pub has_failed: bool,
+    pub mark: Mark,
     /// Under a `delay`, the seconds of its job's life by which it had arrived.
     pub arrival: u32,
 }
@@ -86,7 +97,7 @@ impl Default for Trail {
             span: 1,
             batch_limit: u16::MAX,
             outages: 0,
-            has_failed: false,
+            mark: Mark::None,
             arrival: 0,
         }
     }
@@ -209,6 +220,15 @@ impl Record {
         serde_json::from_slice(self.value().unwrap_or(b"null")).map_err(BadValue::not_json)
     }
 
+    pub(crate) fn note(&self) -> Option<&Note> {
+        self.chunk.note.as_deref()
+    }
+
+    #[inline]
+    pub(crate) fn is_filtered(&self) -> bool {
+        self.trail.mark == Mark::Filtered
+    }
+
     pub(crate) fn is_from(&self, origin: &Arc<Origin>) -> bool {
         Arc::ptr_eq(&self.chunk.origin, origin)
     }
@@ -255,6 +275,10 @@ impl fmt::Debug for Record {
 pub struct BadValue(String);
 
 impl BadValue {
+    pub(crate) fn new(why: impl fmt::Display) -> Self {
+        Self(why.to_string())
+    }
+
     fn not_json(error: impl fmt::Display) -> Self {
         Self(format!("the value is not the expected JSON: {error}"))
     }

@@ -23,14 +23,18 @@ pub(super) async fn perform(queue: &Queue, mut work: Work) -> (Work, Ending) {
 }
 
 async fn call(queue: &Queue, work: &mut Work) -> Ending {
-    let len = match work.well_formed() {
-        Ok(len) => len,
+    let shaped = match work.shape().await {
+        Ok(shaped) => shaped,
         Err(ending) => return ending,
     };
+    let len = shaped.records(&work.records).len();
+    if len == 0 {
+        return Ending::all(shaped.len, Ok(()));
+    }
     let sink = work.target.sink.as_ref().expect("workers take calls only for jobs with handlers");
-    let mut report = within(work, async { sink.call(&work.records[..len]).await }).await;
+    let mut report = within(work, async { sink.call(shaped.records(&work.records)).await }).await;
     loop {
-        return match report {
+        let ending = match report {
             Err(failure) => Ending::all(len, Err(failure)),
             Ok(Report::All(outcome)) => Ending::all(len, outcome),
             Ok(Report::Stopped { done, failure })
@@ -43,10 +47,10 @@ async fn call(queue: &Queue, work: &mut Work) -> Ending {
             }
             Ok(Report::Waiting { done, outcome }) if done < len => {
                 if work.records.len() > 1 {
-                    queue.narrow(work, done);
+                    queue.narrow(work, shaped.place_of(done));
                 }
                 let outcome = within(work, outcome).await;
-                Ending::all(1, outcome.flatten())
+                return Ending::all(1, outcome.flatten());
             }
             Ok(Report::Delivering(rest)) => {
                 queue.start_delivering(work);
@@ -59,6 +63,7 @@ async fn call(queue: &Queue, work: &mut Work) -> Ending {
                 Err(Failure::retry("the sink reported records that it did not get")),
             ),
         };
+        return ending.of_originals(&shaped);
     }
 }
 

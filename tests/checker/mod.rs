@@ -232,7 +232,7 @@ impl History {
         for (time, event) in &self.events {
             match event {
                 Event::Arrived(offset) if std::mem::replace(&mut end, *offset) < *offset => {
-                    since = since.or(Some(*time).filter(|_| committed < end));
+                    since = since.or((committed < end).then_some(*time));
                     continue;
                 }
                 Event::Committed(commit) if commit.offset > committed => committed = commit.offset,

@@ -3,6 +3,7 @@
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Handler {
     File,
+    S3,
     Postgres,
     Kafka,
     Pipe,
@@ -15,8 +16,16 @@ use Handler::*;
 
 pub const PROTOCOLS: [&str; 2] = ["classic", "consumer"];
 /// Each with its percentage of the load.
-const HANDLERS: [(Handler, u32); 7] =
-    [(File, 38), (Postgres, 24), (Kafka, 12), (Pipe, 12), (Stdout, 10), (Http, 3), (Exec, 1)];
+const HANDLERS: [(Handler, u32); 8] = [
+    (File, 28),
+    (S3, 10),
+    (Postgres, 24),
+    (Kafka, 12),
+    (Pipe, 12),
+    (Stdout, 10),
+    (Http, 3),
+    (Exec, 1),
+];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Job(usize);
@@ -53,7 +62,7 @@ impl Job {
     /// How many milliseconds it is set to gather records for, before they take effect.
     pub fn linger(self) -> i64 {
         match self.handler() {
-            File => 2000,
+            File | S3 => 2000,
             Exec => 500,
             _ => 0,
         }
@@ -74,6 +83,7 @@ pub const COPIES_TOPIC: &str = "copies";
 /// Where the handlers send their records.
 pub struct Destinations {
     pub folder: String,
+    pub bucket: String,
     pub database_url: String,
     pub web_address: String,
     /// A program that passes lines on to `relay_address`.
@@ -99,18 +109,29 @@ pub fn appdata(protocol: &str, brokers: &str, destinations: &Destinations) -> St
          {session}\n"
     );
     let jobs = Job::all().filter(|job| job.protocol() == protocol);
-    let timed =
-        if protocol == PROTOCOLS[0] { crate::timed::appdata(destinations) } else { String::new() };
-    jobs.fold(head + &timed, |text, job| text + &table(job, destinations))
+    let others = if protocol == PROTOCOLS[0] {
+        crate::timed::appdata(destinations)
+    } else {
+        crate::mirror::appdata(&destinations.database_url)
+    };
+    jobs.fold(head + &others, |text, job| text + &table(job, destinations))
 }
 
 fn table(job: Job, destinations: &Destinations) -> String {
-    let Destinations { folder, database_url, web_address, relay, relay_address, .. } = destinations;
+    let Destinations { folder, bucket, database_url, web_address, relay, relay_address, .. } =
+        destinations;
     let relay = format!("['{relay}', '--relay', '{relay_address}'");
     let linger = format!("'{}ms'", job.linger());
     let (handler, more) = match job.handler() {
         File => {
             (format!("'file', path = '{folder}', encoding = 'value', roll.max_age = {linger}"), "")
+        }
+        S3 => {
+            let columns = "columns = { stream = 'int64', number = 'int64' }";
+            (
+                format!("'s3', {bucket}, encoding = 'parquet', {columns}, roll.max_age = {linger}"),
+                "",
+            )
         }
         Postgres => (format!("'postgres', url = '{database_url}', table = 'effects'"), ""),
         Kafka => (format!("'kafka', topic = '{COPIES_TOPIC}'"), ""),

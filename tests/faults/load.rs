@@ -121,12 +121,13 @@ impl Load {
         let (flow, topic) = (self.flow.lock(), self.job.name());
         let Some(producer) = &flow.producer else { return };
         // The times of their effects are rounded down, so they cannot be compared with a dead letter's.
-        let has_coarse_times = matches!(self.job.handler(), Handler::File | Handler::Stdout);
+        let has_coarse_times =
+            matches!(self.job.handler(), Handler::File | Handler::S3 | Handler::Stdout);
         for (pick, key) in records {
             let partition = pick % flow.streams.len();
             let (stream, is_bad) =
                 (flow.streams[partition], fastrand::u32(..RECORDS_PER_BAD_ONE) == 0);
-            let lane = Some(key).filter(|_| !(is_bad && has_coarse_times));
+            let lane = (!(is_bad && has_coarse_times)).then_some(key);
             let number = {
                 let inputs = &mut tape().streams[stream].inputs;
                 let offset = inputs.len() as Offset;

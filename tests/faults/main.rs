@@ -1,6 +1,7 @@
 //! The program behind `scripts/faults`; see docs/guarantees.md.
 
 mod brokers;
+mod bucket;
 #[path = "../checker/mod.rs"]
 mod checker;
 mod faults;
@@ -8,6 +9,7 @@ mod files;
 mod fleet;
 mod jobs;
 mod load;
+mod mirror;
 mod process;
 #[expect(dead_code, reason = "the other tests use the rest")]
 #[path = "../suite/support/proxy.rs"]
@@ -61,6 +63,8 @@ struct Settings {
     jars: PathBuf,
     #[arg(long, hide = true, env = "TEST_POSTGRES")]
     postgres: String,
+    #[arg(long, hide = true, env = "TEST_S3")]
+    s3: String,
     /// Acts as a handler's child
     #[arg(long, hide = true)]
     relay: Option<String>,

@@ -79,7 +79,10 @@ impl Stream {
             _ => (*time, 1),
         });
         let terms = Terms {
-            is_exactly_once: matches!(self.job.handler(), Handler::File | Handler::Postgres),
+            is_exactly_once: matches!(
+                self.job.handler(),
+                Handler::File | Handler::S3 | Handler::Postgres
+            ),
             commit_delay: 4000,
             longest_silence: 25_000,
         };

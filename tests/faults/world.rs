@@ -11,11 +11,13 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, interval, sleep};
 
 use crate::brokers::Brokers;
+use crate::bucket::Bucket;
 use crate::checker::{Event, Millis};
 use crate::files::{Disk, Tail};
 use crate::fleet::{COPIES, Fleet, STDOUT};
 use crate::jobs::{Destinations, Job};
 use crate::load::{Load, TICK};
+use crate::mirror::Mirror;
 use crate::process::Process;
 use crate::service::Service;
 use crate::table::Table;
@@ -43,6 +45,8 @@ pub struct World {
     pub service: Arc<Service>,
     pub table: Table,
     pub disk: Disk,
+    pub bucket: Bucket,
+    mirror: Mirror,
     pub timed: Arc<Timed>,
     pub samples: Mutex<Samples>,
     watcher: Watcher,
@@ -60,7 +64,10 @@ impl World {
         let (table, service) = (Table::create(&settings.postgres).await, Arc::<Service>::default());
         let (web_address, relay_address) = service.listen().await;
         let (timed, timed_address) = Timed::start(&brokers, &table).await;
+        let (bucket, mirror) =
+            (Bucket::new(&settings.s3).await, Mirror::start(&brokers, &table).await);
         let destinations = Destinations {
+            bucket: bucket.settings(),
             timed_address,
             folder: disk.folder.display().to_string(),
             database_url: table.proxied_url(),
@@ -80,6 +87,8 @@ impl World {
             service,
             table,
             disk,
+            bucket,
+            mirror,
             timed,
             samples,
             watcher,
@@ -89,6 +98,13 @@ impl World {
         let this: &Self = Box::leak(Box::new(this));
         this.every(TICK, || this.loads.iter().for_each(Load::tick));
         (0..3).for_each(|_| _ = tokio::spawn(this.timed.write_rows(&this.table)));
+        this.every(TICK, || this.mirror.tick());
+        tokio::spawn(async {
+            loop {
+                sleep(TICK).await;
+                this.bucket.sweep().await;
+            }
+        });
         this.every(TICK / 5, || this.read_files());
         this.every(TICK, || {
             let sizes =
@@ -155,6 +171,7 @@ impl World {
         join_all(self.loads.iter().map(Load::pause)).await;
         self.recovers().await;
         self.timed.finish(&self.table).await;
+        self.mirror.finish(&self.table).await;
         if join_all((0..COPIES).map(|copy| self.fleet.stop(copy, Signal::TERM)))
             .await
             .contains(&false)
@@ -165,6 +182,7 @@ impl World {
         chores.shutdown().await;
         self.watcher.catch_up().await;
         self.table.sweep().await;
+        self.bucket.sweep().await;
         self.read_files();
         // The watcher may be noting the last record that it took.
         sleep(TICK).await;

@@ -198,7 +198,6 @@ async fn a_redriven_record_reaches_the_folder_of_its_first_topic() {
     );
 }
 
-#[cfg(feature = "postgres")]
 #[tokio::test(flavor = "multi_thread")]
 async fn old_values_overwrite_newer_ones_only_with_consent() {
     let (topic, database) =

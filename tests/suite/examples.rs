@@ -9,7 +9,7 @@ use crate::support::*;
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 const ORDERS: [&str; 2] = [r#"{"order_id":1,"total":120}"#, r#"{"order_id":2}"#];
 
-fn blocks(page: &str, language: &str) -> Vec<String> {
+pub fn blocks(page: &str, language: &str) -> Vec<String> {
     let text = fs::read_to_string(format!("{ROOT}/docs/{page}.md")).unwrap();
     let opened = text.split(&format!("```{language}\n")).skip(1).collect::<Vec<_>>();
     opened.iter().map(|block| block.split("```").next().unwrap().to_owned()).collect()
@@ -104,7 +104,6 @@ async fn kafka() {
     assert_eq!(copy.receipts, ORDERS);
 }
 
-#[cfg(feature = "postgres")]
 #[tokio::test(flavor = "multi_thread")]
 async fn postgres() {
     let database = Database::new(&blocks("postgres", "sql")[0]).await;
@@ -116,7 +115,6 @@ async fn postgres() {
     assert_eq!((store.dead, mirror.dead), (0, 0));
 }
 
-#[cfg(feature = "postgres")]
 #[tokio::test(flavor = "multi_thread")]
 async fn pull() {
     assert_shows("pull", "sh", "count.sh");

@@ -1,25 +1,29 @@
-//! The tests of whole behaviours, in one program so that it is linked once. Those that need Kafka
-//! or PostgreSQL find them through `scripts/test`.
+//! The tests of whole behaviours, in one program so that it is linked once. Those that need a
+//! server find it through `scripts/test`.
 
 mod admin;
+mod buckets;
 mod capacity;
 mod commands;
 mod console;
 mod delivery;
 mod errands;
 mod examples;
+mod expressions;
 mod files;
+mod formats;
 mod http;
 mod limits;
 mod manager;
 mod offsets;
 mod orders;
 mod outcomes;
-#[cfg(feature = "postgres")]
+mod parquet;
 mod postgres;
 mod programs;
 mod pulls;
 mod rebalances;
+mod recipes;
 mod reload;
 mod security;
 mod source;

@@ -58,7 +58,6 @@ async fn a_manifest_of_version_1_with_its_publish_interrupted() {
     assert_eq!(fs::read_dir(state).unwrap().count(), 1);
 }
 
-#[cfg(feature = "postgres")]
 #[tokio::test(flavor = "multi_thread")]
 async fn a_progress_row_of_version_1() {
     let (topic, sample) = topic_with(include_str!("../samples/progress-1.sql")).await;
@@ -84,7 +83,6 @@ async fn a_dead_letter_of_version_1_that_runs_and_fails_again() {
     assert!(letter.headers().unwrap().iter().map(|it| it.key).eq(sample.map(|(name, _)| name)));
 }
 
-#[cfg(feature = "postgres")]
 #[tokio::test(flavor = "multi_thread")]
 async fn a_state_topic_of_version_1() {
     let (topic, sample) = topic_with(include_str!("../samples/state-1.txt")).await;

@@ -1,16 +1,23 @@
 //! Reading a job from the file, and checking that its settings fit together.
 
+use std::sync::Arc;
+
 use super::Job;
-use crate::app::Error;
+use crate::app::{Config, Error};
 use crate::config::{Table, Value};
-use crate::handler::read_topic;
+use crate::expression::Expression;
+use crate::handler::{Handler, read_topic};
 use crate::model::{NAME_RULE, is_valid_name};
 use crate::policy::{Order, Policy};
+use crate::record::Format;
+use crate::shape::{Rules, Shape};
 use crate::source::{KafkaSource, PullSource};
 
 impl Job {
     /// What is wrong with the job as a whole, and how to mend it.
-    pub(in crate::app) fn check(&self, app: &str) -> Result<(), (String, String)> {
+    pub(in crate::app) fn check(&self, config: &Config) -> Result<(), (String, String)> {
+        let (app, shape) = (&config.app, self.shape(config)?);
+        let handler_is = |holds: fn(&Handler) -> bool| self.handler.as_ref().is_some_and(holds);
         let refuse = |problem: &str, fix: &str| Err((problem.to_owned(), fix.to_owned()));
         let source = self.kafka_source(app);
         let topics = source.iter().flat_map(|source| &source.topics);
@@ -49,6 +56,21 @@ impl Job {
                 "could never finish a call",
                 "set `max_workers`, `timeout` and `commit_interval` above zero",
             ),
+            _ if self.policy.batch.is_some() && handler_is(|it| !it.fillings.is_empty()) => refuse(
+                "has a `batch`, but expressions in its request that need one record",
+                "remove either",
+            ),
+            _ if handler_is(|it| it.delete_when.is_some()) && !self.upserts() => {
+                refuse("has a `delete_when`, but no key to delete by", "add an `upsert_key`")
+            }
+            _ if handler_is(|it| it.needs_columns)
+                && shape.and_then(|it| it.columns()).is_none() =>
+            {
+                refuse(
+                    "writes Parquet, but has no columns",
+                    "give the handler `columns`; or give the source a `schema` file, and remove any `select`",
+                )
+            }
             _ if self.source.is_some() && self.pull.is_some() => {
                 refuse("has two sources", "remove one")
             }
@@ -83,6 +105,33 @@ impl Job {
         }
     }
 
+    /// It reads the schemas' files.
+    pub(in crate::app) fn shape(
+        &self,
+        config: &Config,
+    ) -> Result<Option<Arc<Shape>>, (String, String)> {
+        let (source, handler) = (self.kafka_source(&config.app), self.handler.as_ref());
+        // Offered records have no format of their own.
+        let named =
+            [&self.filter, &self.select].into_iter().flatten().any(|it| it.reads_fields()[0]);
+        let other = self
+            .pull
+            .as_ref()
+            .map_or(if named { Format::Json } else { Format::Bytes }, |it| it.format);
+        let rules = Rules {
+            value: source.as_ref().map_or((other, None), |it| (it.format, it.schema.as_ref())),
+            key: source
+                .as_ref()
+                .map(|it| (it.key_format, it.key_schema.as_ref()))
+                .unwrap_or_default(),
+            filter: self.filter.as_ref(),
+            select: self.select.as_ref(),
+            delete_when: handler.and_then(|it| it.delete_when.as_ref()),
+            fillings: handler.map_or(&[], |it| &it.fillings),
+        };
+        Shape::new(&rules, config.registry.as_ref())
+    }
+
     pub(in crate::app) fn refused(&self, (problem, fix): (String, String)) -> Error {
         Error::Invalid(format!("`{}` {problem}; {fix}", self.id))
     }
@@ -94,6 +143,8 @@ impl Job {
         let source = table.value("source");
         job.takes_runs = whole && source.is_none();
         source.and_then(|source| job.read_source(&mut source.table()?));
+        job.filter = table.get("filter");
+        job.select = table.value("select").as_ref().and_then(Expression::read_selection);
         let example = "{ type = \"stdout\" }";
         let handler =
             if whole { table.required("handler", example) } else { table.value("handler") };

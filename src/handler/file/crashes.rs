@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::FileOutput;
 use super::roller::Roller;
-use super::tests::{dated, stream};
+use super::tests::{dated, on_disk, stream};
 use crate::handler::sequential::Writer;
 use crate::model::{Acks, Problem};
 use crate::record::{Encoding, Offset};
@@ -20,7 +20,7 @@ thread_local! {
 }
 
 /// What the hook itself does has no steps.
-pub(super) fn step() {
+pub fn step() {
     if let Some(mut hook) = AT_STEP.take() {
         hook();
         AT_STEP.set(Some(hook));
@@ -31,7 +31,7 @@ pub(super) fn step() {
 fn write(root: &Path, end: Offset) -> Result<(), Problem> {
     let mut output = FileOutput::within(root, "{date}").unwrap();
     output.encoding = Encoding::Value;
-    let (mut roller, next) = Roller::open(output, stream(), Acks::new(drop))?;
+    let (mut roller, next) = Roller::open(on_disk(&output), stream(), Acks::new(drop))?;
     for offset in next.unwrap_or(0)..end {
         roller.append(&dated(offset, offset % 2))?.unwrap();
         if (offset + 1) % SEALED_TOGETHER == 0 {

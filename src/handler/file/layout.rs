@@ -4,7 +4,6 @@ use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 
-use super::Compression;
 use crate::model::Stream;
 use crate::record::{Offset, Origin};
 
@@ -69,7 +68,7 @@ impl Layout {
         stream: &Stream,
         (period, origin): (i64, Option<&Origin>),
         first: Offset,
-        compression: Compression,
+        extension: &str,
     ) -> PathBuf {
         let time = Timestamp::from_millisecond(period).unwrap_or_default();
         let values = [
@@ -80,11 +79,6 @@ impl Layout {
         ];
         let fill = |text: String, (name, value): (&&str, &String)| text.replace(name, value);
         let folder = PLACEHOLDERS.iter().zip(&values).fold(self.template.clone(), fill);
-        let extension = match compression {
-            Compression::None => "jsonl",
-            Compression::Gzip => "jsonl.gz",
-            Compression::Zstd => "jsonl.zst",
-        };
         // A leading dot would hide the file, and a long topic would pass the limit on names.
         let (topic, partition) = (stream.topic.trim_start_matches('.'), stream.partition);
         Path::new(&folder)

@@ -3,14 +3,15 @@
 //! Files are staged and synced, then named in the next manifest, then moved into place. The
 //! manifest is the commit: it appears whole, and only if no other has its number.
 
-use std::fs::{self, File};
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind};
 use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 #[cfg(test)]
-use super::crashes::step;
+pub(super) use super::crashes::step;
+use super::store::{Staged, Store};
 use crate::record::Offset;
 
 const VERSION: u32 = 1;
@@ -50,7 +51,7 @@ impl Manifest {
 
 /// A point at which tests stop the writer.
 #[cfg(not(test))]
-fn step() {}
+pub(super) fn step() {}
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum CommitError {
@@ -60,21 +61,8 @@ pub(super) enum CommitError {
     Io(#[from] io::Error),
 }
 
-/// A file in the state folder that is deleted when dropped, unless a manifest may name it.
-pub(super) struct Staged {
-    pub file: File,
-    pub name: String,
-    path: Option<PathBuf>,
-}
-
-impl Drop for Staged {
-    fn drop(&mut self) {
-        // Whatever stays is removed when the stream is next opened.
-        self.path.take().map(fs::remove_file);
-    }
-}
-
 pub(super) struct Manifests {
+    store: Arc<dyn Store>,
     root: PathBuf,
     folder: PathBuf,
     stream: String,
@@ -87,12 +75,13 @@ impl Manifests {
     /// Finishes an interrupted publish, fences earlier writers, and removes what they left.
     /// Returns the next offset that the files need.
     pub fn open(
+        store: Arc<dyn Store>,
         root: &Path,
         folder: PathBuf,
         stream: String,
     ) -> Result<(Self, Option<Offset>), CommitError> {
-        create_folder(&folder)?;
-        let mut this = Self { root: root.to_owned(), folder, stream, epoch: 0, latest: 0 };
+        store.prepare(&folder)?;
+        let mut this = Self { store, root: root.to_owned(), folder, stream, epoch: 0, latest: 0 };
         let mut last = Manifest::default();
         if let Some(number) = this.highest()? {
             step();
@@ -103,56 +92,62 @@ impl Manifests {
         step();
         this.publish(&last.files)?;
         this.commit(last.next_offset, Vec::new())?;
-        for (name, number) in [this.numbered(MANIFEST)?, this.numbered(STAGED)?].concat() {
+        for (name, number) in this.numbered(&[MANIFEST, STAGED])? {
             if number < this.epoch {
                 step();
-                unless_missing(fs::remove_file(this.folder.join(name)))?;
+                unless_missing(this.store.remove(&this.folder.join(name)))?;
             }
         }
         Ok((this, last.next_offset))
     }
 
+    fn new_staged_path(&self) -> PathBuf {
+        self.folder.join(format!("{STAGED}{}-{:016x}", self.epoch, fastrand::u64(..)))
+    }
+
     pub fn stage(&self) -> io::Result<Staged> {
-        let name = format!("{STAGED}{}-{:016x}", self.epoch, fastrand::u64(..));
-        let path = self.folder.join(&name);
-        Ok(Staged { file: File::create_new(&path)?, name, path: Some(path) })
+        self.store.stage(self.new_staged_path())
     }
 
     /// Makes the files count, and moves each to its path from the root.
     pub fn commit(
         &mut self,
         next_offset: Option<Offset>,
-        files: Vec<(Staged, PathBuf)>,
+        mut files: Vec<(Staged, PathBuf)>,
     ) -> Result<(), CommitError> {
-        let entries =
-            files.iter().map(|(it, path)| Entry { staged: it.name.clone(), path: path.clone() });
+        let entries = files.iter().map(|(it, path)| Entry {
+            staged: it.path.file_name().unwrap_or_default().to_string_lossy().into_owned(),
+            path: path.clone(),
+        });
         let manifest = Manifest {
             version: VERSION,
             stream: self.stream.clone(),
             next_offset,
             files: entries.collect(),
         };
-        files.iter().try_for_each(|(staged, _)| staged.file.sync_data())?;
+        files.iter().try_for_each(|(staged, _)| self.store.keep(staged))?;
         step();
-        let mut draft = self.stage()?;
-        step();
-        draft.file.write_all(&serde_json::to_vec(&manifest).map_err(io::Error::from)?)?;
-        draft.file.sync_data()?;
-        if !files.is_empty() {
-            sync_folder(&self.folder)?;
-        }
-
-        // Even a link that reports failure may exist, on a network file system.
-        files.into_iter().for_each(|(mut staged, _)| staged.path = None);
-        let number = self.latest + 1;
-        step();
-        match fs::hard_link(self.folder.join(&draft.name), self.path_of(number)) {
-            Err(error)
-                if matches!(error.kind(), ErrorKind::AlreadyExists | ErrorKind::NotFound) =>
-            {
+        let mut last_chance = || {
+            if !files.is_empty() {
+                self.store.sync_folder(&self.folder)?;
+            }
+            // Even a creation that reports failure may have taken effect.
+            files.iter_mut().for_each(|(staged, _)| staged.is_own = false);
+            step();
+            Ok(())
+        };
+        let (number, bytes) =
+            (self.latest + 1, serde_json::to_vec(&manifest).map_err(io::Error::from)?);
+        match self.store.create(
+            &self.path_of(number),
+            &bytes,
+            self.new_staged_path(),
+            &mut last_chance,
+        ) {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => {
                 return Err(CommitError::Fenced);
             }
-            linked => linked?,
+            created => created?,
         }
         step();
         // Old manifests are deleted, so a free number does not prove that it is the next.
@@ -160,10 +155,10 @@ impl Manifests {
             return Err(CommitError::Fenced);
         }
         step();
-        sync_folder(&self.folder)?;
+        self.store.sync_folder(&self.folder)?;
         self.publish(&manifest.files)?;
         let previous = std::mem::replace(&mut self.latest, number);
-        unless_missing(fs::remove_file(self.path_of(previous)))?;
+        unless_missing(self.store.remove(&self.path_of(previous)))?;
         step();
         Ok(())
     }
@@ -173,17 +168,14 @@ impl Manifests {
         for Entry { staged, path } in files {
             let (from, to) = (self.folder.join(staged), self.root.join(path));
             let folder = to.parent().unwrap_or(&self.root);
-            if fs::exists(&from)? {
-                create_folder(folder)?;
-                step();
-                if let Err(error) = fs::rename(&from, &to)
-                    && fs::exists(&from)?
-                {
-                    return Err(error);
-                }
+            if self.store.exists(&from)?
+                && let Err(error) = self.store.rename(&from, &to)
+                && self.store.exists(&from)?
+            {
+                return Err(error);
             }
             step();
-            unless_missing(sync_folder(folder))?;
+            unless_missing(self.store.sync_folder(folder))?;
         }
         Ok(())
     }
@@ -194,7 +186,7 @@ impl Manifests {
 
     fn read(&self, number: u64) -> Result<Manifest, CommitError> {
         let path = self.path_of(number);
-        let bytes = match fs::read(&path) {
+        let bytes = match self.store.read(&path) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Err(CommitError::Fenced),
             bytes => bytes?,
         };
@@ -203,33 +195,19 @@ impl Manifests {
     }
 
     fn highest(&self) -> io::Result<Option<u64>> {
-        Ok(self.numbered(MANIFEST)?.into_iter().map(|(_, number)| number).max())
+        Ok(self.numbered(&[MANIFEST])?.into_iter().map(|(_, number)| number).max())
     }
 
-    fn numbered(&self, prefix: &str) -> io::Result<Vec<(String, u64)>> {
-        let mut found = Vec::new();
-        for entry in fs::read_dir(&self.folder)? {
-            let name = entry?.file_name().to_string_lossy().into_owned();
-            let number =
-                name.strip_prefix(prefix).and_then(|rest| rest.split('-').next()?.parse().ok());
-            found.extend(number.map(|number| (name, number)));
-        }
-        Ok(found)
+    fn numbered(&self, prefixes: &[&str]) -> io::Result<Vec<(String, u64)>> {
+        let numbered = |name: String| {
+            let rest = prefixes.iter().find_map(|prefix| name.strip_prefix(prefix))?;
+            let number = rest.split('-').next()?.parse().ok()?;
+            Some((name, number))
+        };
+        Ok(self.store.list(&self.folder)?.into_iter().filter_map(numbered).collect())
     }
 }
 
 fn unless_missing(result: io::Result<()>) -> io::Result<()> {
     result.or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
-}
-
-fn sync_folder(folder: &Path) -> io::Result<()> {
-    File::open(folder)?.sync_all()
-}
-
-/// Creates a folder and its parents so that they outlast a power cut.
-fn create_folder(folder: &Path) -> io::Result<()> {
-    let folder = std::path::absolute(folder)?;
-    let missing = folder.ancestors().take_while(|it| !it.exists()).count();
-    fs::create_dir_all(&folder)?;
-    folder.ancestors().skip(1).take(missing).try_for_each(sync_folder)
 }

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, Write};
 
 use super::Compression;
-use super::manifests::Staged;
+use super::store::Staged;
 use crate::record::{Offset, Origin};
 
 /// What direct writes must be aligned to, in memory and in the file.
@@ -23,6 +23,9 @@ pub(super) struct Part {
     pub pending: Vec<u8>,
     pub file_len: usize,
     is_direct: bool,
+    /// In place of lines.
+    #[cfg(feature = "parquet")]
+    pub rows: Option<super::parquet::Rows>,
 }
 
 impl Part {
@@ -35,6 +38,8 @@ impl Part {
             pending: Vec::new(),
             file_len: 0,
             is_direct: false,
+            #[cfg(feature = "parquet")]
+            rows: None,
         }
     }
 
@@ -52,6 +57,18 @@ impl Part {
 
     pub fn write_all(&mut self, compression: Compression) -> io::Result<()> {
         self.write(self.pending.len(), compression)
+    }
+
+    /// Writes all that is left. After it, `file_len` is zero only if there was no record.
+    pub fn finish(&mut self, compression: Compression) -> io::Result<()> {
+        #[cfg(feature = "parquet")]
+        if let Some(rows) = &mut self.rows {
+            self.file_len = rows.finish(&self.staged.file)?;
+        }
+        self.write_all(compression)?;
+        // An upload reads it back, into a buffer that is not aligned.
+        self.is_direct = self.is_direct && !set_direct(&self.staged.file, false);
+        Ok(())
     }
 
     /// Each write is a whole gzip member or zstd frame, so no encoder is kept for each file.

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use super::manifests::{CommitError, Manifests};
 use super::part::Part;
-use super::{Compression, FileOutput, cannot_write};
+use super::{Archive, Compression};
 use crate::config::LONGEST;
 use crate::handler::sequential::Writer;
 use crate::model::{Ack, Acks, Problem, Stream};
@@ -19,7 +19,7 @@ const MAX_PARTS: usize = 128;
 
 /// A stream's files are sealed together, so that one offset says what they hold.
 pub(super) struct Roller {
-    output: FileOutput,
+    archive: Archive,
     stream: Stream,
     acks: Acks,
     manifests: Manifests,
@@ -30,9 +30,9 @@ pub(super) struct Roller {
     seal_at: Option<Instant>,
 }
 
-fn problem(output: &FileOutput, stream: &Stream, error: CommitError) -> Problem {
+fn problem(archive: &Archive, stream: &Stream, error: CommitError) -> Problem {
     match error {
-        CommitError::Io(error) => cannot_write(output.layout.root(), &error),
+        CommitError::Io(error) => archive.cannot_write(&error),
         CommitError::Fenced => {
             Problem::passing(format!("{}/{}: {error}", stream.topic, stream.partition))
         }
@@ -41,17 +41,22 @@ fn problem(output: &FileOutput, stream: &Stream, error: CommitError) -> Problem 
 
 impl Roller {
     pub fn open(
-        output: FileOutput,
+        archive: Archive,
         stream: Stream,
         acks: Acks,
     ) -> Result<(Self, Option<Offset>), Problem> {
+        let Archive { output, store, .. } = &archive;
         let label = format!("{} {}/{}", stream.group, stream.topic, stream.partition);
-        let opened =
-            Manifests::open(output.layout.root(), output.layout.state_folder(&stream), label);
-        let (manifests, next_offset) = opened.map_err(|error| problem(&output, &stream, error))?;
+        let opened = Manifests::open(
+            store.clone(),
+            output.layout.root(),
+            output.layout.state_folder(&stream),
+            label,
+        );
+        let (manifests, next_offset) = opened.map_err(|error| problem(&archive, &stream, error))?;
         let encoder = LineEncoder::new(output.encoding, stream.format);
         let roller = Self {
-            output,
+            archive,
             stream,
             acks,
             manifests,
@@ -73,18 +78,37 @@ impl Roller {
             self.seal_parts()?;
         }
         self.parts.push(Part::new(self.manifests.stage()?, period, origin.cloned(), record.offset));
-        self.seal_at.get_or_insert_with(|| Instant::now() + self.output.max_age.min(LONGEST));
+        #[cfg(feature = "parquet")]
+        if let Some((table, part)) = self.archive.table.as_ref().zip(self.parts.last_mut()) {
+            part.rows = Some(super::parquet::Rows::new(table, self.manifests.stage()?));
+        }
+        self.seal_at
+            .get_or_insert_with(|| Instant::now() + self.archive.output.max_age.min(LONGEST));
         Ok(())
     }
 
     #[inline]
     fn append_line(&mut self, record: &Record) -> Result<Result<(), BadValue>, CommitError> {
-        let period = self.output.layout.period_of(record.timestamp());
+        let period = self.archive.output.layout.period_of(record.timestamp());
         if self.parts.last().is_none_or(|part| !part.takes(period, record.former_origin())) {
             self.turn_to(period, record)?;
         }
         let only_part = self.parts.len() == 1;
         let part = self.parts.last_mut().expect("there is a part for the period");
+        #[cfg(feature = "parquet")]
+        if let Some(rows) = &mut part.rows {
+            if let Err(bad) = rows.append(record) {
+                return Ok(Err(bad));
+            }
+            self.next = record.offset + 1;
+            let max_bytes = self.archive.output.max_bytes;
+            if rows.buffered + rows.spooled >= super::parquet::GROUP_BYTES.min(max_bytes)
+                && rows.write_group(&part.staged.file)? >= max_bytes
+            {
+                self.seal_parts()?;
+            }
+            return Ok(Ok(()));
+        }
         if only_part && part.pending.capacity() < WRITE_BYTES {
             part.pending.reserve(WRITE_BYTES + KEPT_BYTES);
         }
@@ -92,20 +116,29 @@ impl Roller {
             return Ok(Err(bad));
         }
         self.next = record.offset + 1;
-        let room = self.output.max_bytes.saturating_sub(part.file_len);
+        let room = self.archive.output.max_bytes.saturating_sub(part.file_len);
         if part.pending.len() >= room {
-            part.write_all(self.output.compression)?;
+            part.write_all(self.archive.output.compression)?;
         } else if part.pending.len() >= WRITE_BYTES {
-            part.write_most(self.output.compression)?;
+            part.write_most(self.archive.output.compression)?;
         }
-        if part.file_len >= self.output.max_bytes {
+        if part.file_len >= self.archive.output.max_bytes {
             self.seal_parts()?;
         }
         Ok(Ok(()))
     }
 
     fn release_buffers(&mut self) -> Result<(), CommitError> {
-        let compression = self.output.compression;
+        let compression = self.archive.output.compression;
+        #[cfg(feature = "parquet")]
+        if self.parts.iter().flat_map(|part| &part.rows).map(|rows| rows.buffered).sum::<usize>()
+            > KEPT_BYTES
+        {
+            self.parts
+                .iter_mut()
+                .flat_map(|part| &mut part.rows)
+                .try_for_each(|rows| rows.spill())?;
+        }
         let pending: usize = self.parts.iter().map(|part| part.pending.len()).sum();
         for part in &mut self.parts {
             if compression == Compression::None || pending > KEPT_BYTES {
@@ -118,16 +151,16 @@ impl Roller {
 
     fn seal_parts(&mut self) -> Result<(), CommitError> {
         self.seal_at = None;
-        let FileOutput { layout, compression, .. } = &self.output;
+        let output = &self.archive.output;
         let mut files = Vec::new();
         for mut part in self.parts.drain(..) {
-            part.write_all(*compression)?;
+            part.finish(output.compression)?;
             if part.file_len > 0 {
-                let path = layout.sealed_path(
+                let path = output.layout.sealed_path(
                     &self.stream,
                     (part.period, part.origin.as_ref()),
                     part.first_offset,
-                    *compression,
+                    output.extension(),
                 );
                 files.push((part.staged, path));
             }
@@ -143,15 +176,15 @@ impl Roller {
 impl Writer for Roller {
     #[inline]
     fn append(&mut self, record: &Record) -> Result<Result<(), BadValue>, Problem> {
-        self.append_line(record).map_err(|error| problem(&self.output, &self.stream, error))
+        self.append_line(record).map_err(|error| problem(&self.archive, &self.stream, error))
     }
 
     fn end_call(&mut self) -> Result<(), Problem> {
-        self.release_buffers().map_err(|error| problem(&self.output, &self.stream, error))
+        self.release_buffers().map_err(|error| problem(&self.archive, &self.stream, error))
     }
 
     fn seal(&mut self) -> Result<(), Problem> {
-        self.seal_parts().map_err(|error| problem(&self.output, &self.stream, error))
+        self.seal_parts().map_err(|error| problem(&self.archive, &self.stream, error))
     }
 
     fn seal_at(&self) -> Option<Instant> {

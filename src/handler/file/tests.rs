@@ -4,8 +4,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::layout::Layout;
-use super::manifests::{CommitError, Entry, Manifest, Manifests, Staged};
+use super::manifests::{CommitError, Entry, Manifest, Manifests};
 use super::roller::Roller;
+use super::store::Staged;
+use super::{Archive, Disk};
 use super::{Compression, FileOutput};
 use crate::fuzz::{fuzz, fuzz_text};
 use crate::handler::sequential::Writer;
@@ -33,8 +35,18 @@ pub(super) fn stream() -> Stream {
     )
 }
 
+pub(super) fn on_disk(output: &FileOutput) -> Archive {
+    Archive {
+        output: output.clone(),
+        store: Arc::new(Disk),
+        #[cfg(feature = "parquet")]
+        table: None,
+        fault: None,
+    }
+}
+
 fn open(root: &Path) -> (Manifests, Option<i64>) {
-    Manifests::open(root, root.join(".state"), "test".into()).unwrap()
+    Manifests::open(Arc::new(Disk), root, root.join(".state"), "test".into()).unwrap()
 }
 
 fn staged(manifests: &Manifests, text: &str, path: &str) -> Vec<(Staged, PathBuf)> {
@@ -84,7 +96,7 @@ fn a_damaged_manifest_is_refused_or_moves_files_only_within_the_root() {
 fn a_damaged_path_is_refused_or_keeps_its_files_within_its_root() {
     fuzz_text(&["out/{topic}/{date}/{hour}", "/a/t={topic}-{partition}/b", "out"], |path| {
         let Ok(layout) = Layout::parse(Path::new("/etc"), path) else { return false };
-        let sealed = layout.sealed_path(&stream(), (0, None), 42, Compression::None);
+        let sealed = layout.sealed_path(&stream(), (0, None), 42, "jsonl");
         assert!(stays_within(&sealed) && !sealed.to_str().unwrap().contains(['{', '}']));
         true
     });
@@ -96,7 +108,9 @@ fn a_manifest_that_cannot_be_read_stops_the_stream() {
         let root = tempfile::tempdir().unwrap();
         fs::write(root.path().join(".manifest-1"), text).unwrap();
         let refused =
-            Manifests::open(root.path(), root.path().into(), String::new()).err().unwrap();
+            Manifests::open(Arc::new(Disk), root.path(), root.path().into(), String::new())
+                .err()
+                .unwrap();
         assert!(refused.to_string().contains("damaged, or was written by a later release"));
     }
 }
@@ -107,7 +121,7 @@ fn stored_names_stay_as_they_are() {
         Layout::parse(Path::new("/{etc}"), "out/t={topic}/{partition}/{date}/{hour}").unwrap();
     let period = layout.period_of(Some(1_798_887_599_999));
     assert_eq!(
-        layout.sealed_path(&stream(), (period, None), 42, Compression::Zstd),
+        layout.sealed_path(&stream(), (period, None), 42, "jsonl.zst"),
         Path::new("t=orders/3/2027-01-02/10/orders-3-00000000000000000042-aa978ec9.jsonl.zst")
     );
     assert_eq!(
@@ -126,7 +140,7 @@ fn compressed_files_of_many_writes_and_days_hold_each_line_once() {
         let mut output = FileOutput::within(root.path(), "{date}").unwrap();
         (output.compression, output.encoding, output.max_bytes) =
             (compression, Encoding::Value, 300);
-        let (mut roller, _) = Roller::open(output.clone(), stream(), Acks::new(drop)).unwrap();
+        let (mut roller, _) = Roller::open(on_disk(&output), stream(), Acks::new(drop)).unwrap();
         for offset in 0..2000 {
             let days = if offset < 1800 { offset % 2 } else { offset % 150 };
             roller.append(&dated(offset, days)).unwrap().unwrap();
@@ -148,7 +162,10 @@ fn compressed_files_of_many_writes_and_days_hold_each_line_once() {
         let mut offsets: Vec<i64> = text.lines().map(|line| line.parse().unwrap()).collect();
         offsets.sort();
         assert_eq!(offsets, Vec::from_iter(0..2000));
-        assert_eq!(Roller::open(output, stream(), Acks::new(drop)).unwrap().1, Some(2000));
+        assert_eq!(
+            Roller::open(on_disk(&output), stream(), Acks::new(drop)).unwrap().1,
+            Some(2000)
+        );
     }
 }
 
@@ -157,7 +174,7 @@ fn large_and_small_writes_make_one_whole_file() {
     let root = tempfile::tempdir().unwrap();
     let mut output = FileOutput::within(root.path(), "out").unwrap();
     output.encoding = Encoding::Value;
-    let (mut roller, _) = Roller::open(output, stream(), Acks::new(drop)).unwrap();
+    let (mut roller, _) = Roller::open(on_disk(&output), stream(), Acks::new(drop)).unwrap();
     let mut expected = String::new();
     for count in [1, 30_000, 3, 100, 5000, 1] {
         for _ in 0..count {

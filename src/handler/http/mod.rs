@@ -1,15 +1,19 @@
 //! The `http` handler.
 
+mod client;
 mod connection;
 mod pool;
 mod settings;
 mod signature;
 mod status;
+mod templates;
 
 use std::fmt::Write;
 use std::sync::Arc;
 
+pub(crate) use client::HttpClient;
 use connection::Response;
+use hyper::Uri;
 use hyper::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, USER_AGENT};
 use pool::Pool;
 pub use settings::{HttpOutput, HttpVersion};
@@ -40,7 +44,7 @@ impl Http {
         Self { secrets: output.secrets(), pool: Pool::new(&output, setup.policy.timeout), output }
     }
 
-    fn compose(&self, request: Request<'_>) -> Result<(HeaderMap, Vec<u8>), Failure> {
+    fn compose(&self, request: Request<'_>) -> Result<(Option<Uri>, HeaderMap, Vec<u8>), Failure> {
         let HttpOutput { encoding, signer, .. } = &self.output;
         let (body, key) = (request.body(*encoding)?, request.idempotency_key());
         let mut headers = HeaderMap::with_capacity(self.output.headers.len() + 5);
@@ -71,7 +75,7 @@ impl Http {
         if let [record] = request.records {
             pass_trace(record, &mut headers);
         }
-        Ok((headers, body))
+        Ok((self.output.templates.fill(&request.records[0], &mut headers)?, headers, body))
     }
 
     fn failure(&self, kind: FailureKind, response: Response) -> Failure {
@@ -112,9 +116,10 @@ impl Service for Http {
     }
 
     async fn ask(&self, request: Request<'_>) -> Result<Reply, Failure> {
-        let (headers, body) = self.compose(request)?;
+        let (target, headers, body) = self.compose(request)?;
         let limit = if request.wants_values() { MAX_REPLY_BYTES } else { UNWANTED_BYTES };
-        let response = self.pool.send(headers, body, limit).await.map_err(Failure::unavailable)?;
+        let response =
+            self.pool.send(target, headers, body, limit).await.map_err(Failure::unavailable)?;
         match status::failure_kind(response.status.as_u16(), &self.output.reject_status) {
             Some(kind) => Err(self.failure(kind, response)),
             None if request.wants_values() => {
@@ -125,10 +130,12 @@ impl Service for Http {
     }
 
     fn preview(&self, request: Request<'_>) -> Result<String, Failure> {
-        let ((headers, body), HttpOutput { method, url, .. }) =
+        let ((target, headers, body), HttpOutput { method, url, .. }) =
             (self.compose(request)?, &self.output);
 
-        let target = self.secrets.redact(url.path_and_query().map_or("/", |it| it.as_str()));
+        let target = self
+            .secrets
+            .redact(target.as_ref().unwrap_or(url).path_and_query().map_or("/", |it| it.as_str()));
         let mut text = format!("{method} {}{target}\n", self.output.origin());
         for (name, value) in &headers {
             let shown = value.to_str().ok().filter(|_| !value.is_sensitive());

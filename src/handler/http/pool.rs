@@ -92,9 +92,11 @@ impl Pool {
         self.connect_in_time().await.map(drop)
     }
 
-    /// Reads at most about `limit` bytes of the response's body.
+    /// Reads at most about `limit` bytes of the response's body. A `target` takes the place of the
+    /// URL's path and query.
     pub async fn send(
         self: &Arc<Self>,
+        target: Option<Uri>,
         headers: HeaderMap,
         body: Vec<u8>,
         limit: usize,
@@ -108,7 +110,7 @@ impl Pool {
         (*request.method_mut(), *request.headers_mut()) = (self.method.clone(), headers);
         let response = match connection {
             Connection::Own(mut connection) => {
-                *request.uri_mut() = self.target.clone();
+                *request.uri_mut() = target.unwrap_or_else(|| self.target.clone());
                 request.headers_mut().entry(HOST).or_insert_with(|| self.host.clone());
                 let response = connection.exchange(request, limit).await;
                 if response.as_ref().is_ok_and(|response| response.body.is_ok()) {
@@ -117,7 +119,10 @@ impl Pool {
                 response
             }
             Connection::Shared(mut connection) => {
-                *request.uri_mut() = self.url.clone();
+                let mut url = self.url.clone().into_parts();
+                url.path_and_query =
+                    target.and_then(|it| it.into_parts().path_and_query).or(url.path_and_query);
+                *request.uri_mut() = Uri::from_parts(url).map_err(|error| error.to_string())?;
                 let response = Box::pin(connection.exchange(request, limit)).await;
                 self.keep(|open, now| open.shared.iter_mut().for_each(|(_, used)| *used = now));
                 response
@@ -162,8 +167,8 @@ impl Pool {
     }
 
     async fn connect(&self) -> Result<Connection, AnyError> {
-        let _turn = Some(self.connecting.lock().await)
-            .filter(|_| self.expects_http2.load(Ordering::Relaxed));
+        let turn = self.connecting.lock().await;
+        let _turn = self.expects_http2.load(Ordering::Relaxed).then_some(turn);
         if let Some(connection) = self.take() {
             return Ok(connection);
         }

@@ -9,7 +9,9 @@ use hyper::{Method, Uri};
 use percent_encoding::percent_decode_str;
 
 use super::signature::Signer;
+use super::templates::Templates;
 use crate::config::{Secrets, Setting, Table, Value};
+use crate::expression::{Expression, Template};
 use crate::handler::TlsFiles;
 use crate::model::Problem;
 use crate::record::Encoding;
@@ -65,6 +67,7 @@ pub struct HttpOutput {
     pub(super) headers: HeaderMap,
     pub(super) signer: Signer,
     secrets: Vec<String>,
+    pub(super) templates: Templates,
     /// What the body holds.
     pub encoding: Encoding,
     /// The statuses that send a record to dead letters at once.
@@ -76,7 +79,7 @@ pub struct HttpOutput {
 }
 
 /// What is wrong with a value, and how to mend it.
-type Refusal = (&'static str, &'static str);
+pub(super) type Refusal = (&'static str, &'static str);
 
 fn refused(what: &str, (problem, fix): Refusal) -> Problem {
     Problem::fatal(format!("{what} {problem}; {fix}"))
@@ -84,6 +87,7 @@ fn refused(what: &str, (problem, fix): Refusal) -> Problem {
 
 impl HttpOutput {
     /// POSTs each value to `url`. A user and password in it are sent as basic authentication.
+    /// Its path and query may hold [expressions](Expression) in braces.
     ///
     /// # Errors
     /// If it is no `http` or `https` URL.
@@ -96,6 +100,7 @@ impl HttpOutput {
             "is no valid http or https URL",
             "write it like \"https://example.com/orders\", with odd characters percent-encoded",
         );
+        let (text, target) = Templates::split_url(text)?;
         let mut parts = text.parse::<Uri>().map_err(|_| MALFORMED)?.into_parts();
         let authority = parts.authority.take().ok_or(MALFORMED)?;
         let (login, address) =
@@ -109,8 +114,8 @@ impl HttpOutput {
         }
         let decoded = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
         // Many services keep their token in the path or the query.
-        let target = url.path_and_query().map_or("", |it| it.as_str());
-        let words = target.split(['/', '?', '&', '=']).filter(|word| word.len() >= 8);
+        let path = url.path_and_query().map_or("", |it| it.as_str());
+        let words = path.split(['/', '?', '&', '=']).filter(|word| word.len() >= 8);
         let secrets = words.flat_map(|word| [word.to_owned(), decoded(word)]).collect();
         let mut output = Self {
             url: url.clone(),
@@ -118,6 +123,7 @@ impl HttpOutput {
             headers: HeaderMap::new(),
             signer: Signer::default(),
             secrets,
+            templates: Templates { target, headers: Vec::new() },
             encoding: Encoding::Value,
             reject_status: Vec::new(),
             version: HttpVersion::default(),
@@ -125,14 +131,23 @@ impl HttpOutput {
         };
         if !login.is_empty() {
             let (user, password) = login.split_once(':').unwrap_or((login, ""));
-            let token = STANDARD.encode(format!("{}:{}", decoded(user), decoded(password)));
-            output.secrets.push(decoded(if password.is_empty() { user } else { password }));
-            output.header(AUTHORIZATION.as_str(), &format!("Basic {token}"))?;
+            output.log_in(&decoded(user), &decoded(password));
         }
         Ok(output)
     }
 
-    /// Sets a header of every request.
+    pub(crate) fn log_in(&mut self, user: &str, password: &str) {
+        let token = STANDARD.encode(format!("{user}:{password}"));
+        self.secrets.push(if password.is_empty() { user } else { password }.to_owned());
+        self.header(AUTHORIZATION.as_str(), &format!("Basic {token}"))
+            .expect("base64 fits a header");
+    }
+
+    pub(in crate::handler) fn expressions(&self) -> Vec<Expression> {
+        self.templates.expressions()
+    }
+
+    /// Sets a header of every request. Its value may hold [expressions](Expression) in braces.
     ///
     /// # Errors
     /// If HTTP does not allow the name or the value, or Kollector must set it.
@@ -148,14 +163,20 @@ impl HttpOutput {
             return Err(("is Kollector's to set", "remove it"));
         }
         // A token from a file often ends in a line break.
-        let text = text.trim();
+        let template = Template::parse(text.trim()).ok_or(Templates::MALFORMED)?;
+        if name == hyper::header::HOST && !template.expressions.is_empty() {
+            return Err(Templates::IN_HOST);
+        }
+        let text = &template.texts.join(" ");
         let mut value = HeaderValue::try_from(text)
             .map_err(|_| ("holds a line break or a control character", "remove it"))?;
         if !["content-type", "accept", "user-agent", "host"].contains(&name.as_str()) {
             value.set_sensitive(true);
-            let words = text.split([' ', '=', ';', ',']).chain(text.split(' ')).chain([text]);
+            let words =
+                text.split([' ', '=', ';', ',']).chain(text.split(' ')).chain([text.as_str()]);
             self.secrets.extend(words.filter(|word| word.len() >= 4).map(str::to_owned));
         }
+        self.templates.set_header(&name, template);
         self.headers.insert(name, value);
         Ok(())
     }
@@ -232,16 +253,7 @@ impl HttpOutput {
             table.value("reject_status").and_then(|it| it.list(read_status)).unwrap_or_default();
         table.update("encoding", &mut output.encoding);
         table.update("version", &mut output.version);
-        if let Some(value) = table.value("tls") {
-            let mut tls = value.table()?;
-            output.tls = TlsFiles { ca: tls.get("ca"), cert: tls.get("cert"), key: tls.get("key") };
-            if let Err(why) = output.tls.builder() {
-                value.mistake(
-                    format!("cannot be used: {why}"),
-                    "name PEM files, from this file's folder",
-                );
-            }
-        }
+        table.update("tls", &mut output.tls);
         is_valid.then_some(output)
     }
 }
@@ -276,7 +288,9 @@ mod tests {
             "http://",
             "http://a:99999",
             "http://a/b c",
-            "http://a/{id}",
+            "http://a/{nothing}",
+            "http://{key}.a/b",
+            "http://a{key}/b",
             "http://a:1#b@c",
         ] {
             assert!(HttpOutput::new(url).is_err(), "{url}");

@@ -55,8 +55,9 @@ impl Postgres {
     fn preview_row(&self, record: &Record) -> Result<String, Failure> {
         let output = &self.0.output;
         let table = output.qualified(&output.table);
-        let Some(value) = record.value() else {
-            let key = String::from_utf8_lossy(record.key().unwrap_or_default());
+        let Some(value) = record.value().filter(|_| !row::is_deletion(record)) else {
+            let named = record.value().filter(|value| value.starts_with(b"{")).or(record.key());
+            let key = String::from_utf8_lossy(named.unwrap_or_default());
             let refusal = || Failure::reject(row::NULL_VALUE);
             return output
                 .upsert_key

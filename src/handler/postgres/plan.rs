@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 
 use super::errors::Trouble;
-use super::row::{Cell, RowReader, keep_last_of_each};
+use super::row::{Cell, RowReader, is_deletion, keep_last_of_each};
 use super::schema::Schema;
 use crate::record::Record;
 
@@ -74,8 +74,7 @@ impl Plan {
         let mut plan = Self { groups: Vec::new(), done: 0, trouble: None };
         // Within a part, deletes go first, which must not take other rows along too early.
         let cascades = schema.deletes_may_cascade();
-        let mut parts =
-            records.chunk_by(|a, b| !cascades || a.value().is_none() || b.value().is_some());
+        let mut parts = records.chunk_by(|a, b| !cascades || is_deletion(a) || !is_deletion(b));
         let planned = if schema.key.is_empty() {
             plan.append(schema, records)
         } else {
@@ -137,7 +136,7 @@ impl Plan {
             }
             let index = *by_key.entry(key).or_insert(rows.len());
             rows.resize(rows.len().max(index + 1), Vec::new());
-            if record.value().is_some() {
+            if !is_deletion(record) {
                 rows[index].extend_from_slice(&reader.cells);
                 keep_last_of_each(&mut rows[index]);
             } else {

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::errors::{Cause, Trouble};
 use super::schema::{Column, Schema, Use};
-use crate::record::{Fields, Record, split_object};
+use crate::record::{Fields, Note, Record, split_object};
 
 /// A column's index, and where its value lies in binary, behind its length.
 pub(super) type Cell = (usize, Range<usize>);
@@ -24,15 +24,20 @@ fn bad_row(message: String) -> Trouble {
 
 pub(super) const NULL_VALUE: &str = "the value is null, which deletes only with `upsert_key`";
 
+pub(super) fn is_deletion(record: &Record) -> bool {
+    record.value().is_none() || matches!(record.note(), Some(Note::Deletion))
+}
+
 impl<'a> RowReader<'a> {
     pub fn new(schema: &'a Schema) -> Self {
         Self { schema, fields: Vec::new(), cells: Vec::new(), bytes: Vec::new() }
     }
 
-    /// Of a tombstone, only the key is read.
+    /// Of a deletion, only the key is read.
     pub fn read(&mut self, record: &'a Record) -> Result<(), Trouble> {
         self.cells.clear();
         match record.value() {
+            Some(value) if is_deletion(record) => self.read_key_in(value)?,
             Some(value) => self.read_value(value)?,
             None if self.schema.key.is_empty() => {
                 return Err(bad_row(NULL_VALUE.into()));
@@ -51,6 +56,23 @@ impl<'a> RowReader<'a> {
         };
         kind.encode(json, &mut self.bytes).map_err(misfit)?;
         Ok((column, start..self.bytes.len()))
+    }
+
+    /// What the value lacks, or all if it is no object, is left to the record's key.
+    fn read_key_in(&mut self, value: &'a [u8]) -> Result<(), Trouble> {
+        if split_object(value, &mut self.fields).is_ok() {
+            for &column in &self.schema.key {
+                let name = &self.schema.columns[column].name;
+                if let Some(&(_, json)) =
+                    self.fields.iter().rfind(|it| it.0 == *name && it.1 != "null")
+                {
+                    let cell = self.encode(column, json)?;
+                    self.cells.push(cell);
+                }
+            }
+        }
+        keep_last_of_each(&mut self.cells);
+        Ok(())
     }
 
     fn read_value(&mut self, value: &'a [u8]) -> Result<(), Trouble> {

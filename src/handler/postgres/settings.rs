@@ -5,6 +5,7 @@ use std::path::Path;
 
 use super::server::Server;
 use crate::config::{Setting, Table, Value};
+use crate::expression::Expression;
 use crate::model::Problem;
 
 /// What a number counts, from 1970, where a column holds times.
@@ -53,6 +54,8 @@ pub struct PostgresOutput {
     pub columns: Vec<String>,
     /// The columns of a unique index. A record then replaces its row, and a tombstone deletes it.
     pub upsert_key: Vec<String>,
+    /// A record for which this holds deletes its row too. It sees the value before `select`.
+    pub delete_when: Option<Expression>,
     /// Without it, a time must be text.
     pub epoch_unit: Option<EpochUnit>,
     /// The most connections, and so transactions, at once.
@@ -78,6 +81,7 @@ impl PostgresOutput {
             table,
             columns: Vec::new(),
             upsert_key: Vec::new(),
+            delete_when: None,
             epoch_unit: None,
             connections: 4,
         }
@@ -90,10 +94,12 @@ impl PostgresOutput {
         let [columns, upsert_key] = ["columns", "upsert_key"]
             .map(|key| table.value(key).and_then(|it| it.list(read_name)).unwrap_or_default());
         let (epoch_unit, connections) = (table.get("epoch_unit"), table.get("connections"));
+        let delete_when = table.get("delete_when");
         let defaults = Self::on(server?, schema, &name?);
         Some(Self {
             columns,
             upsert_key,
+            delete_when,
             epoch_unit,
             connections: connections.unwrap_or(defaults.connections),
             ..defaults

@@ -10,7 +10,7 @@ use crate::policy::Verdict;
 use crate::queue::lanes::Lanes;
 use crate::queue::stream::Setback;
 use crate::queue::work::{Ending, Fate, Incident, Key, Work};
-use crate::record::Record;
+use crate::record::{Mark, Record};
 
 /// A record that is refused more often, while others succeed, holds back only its own lane.
 const TELLING_REFUSALS: u8 = 3;
@@ -88,7 +88,14 @@ impl JobQueue {
         } else {
             let took = now.saturating_duration_since(work.started);
             self.sizing.call_ended(done, took);
-            self.counts.durations.add(took);
+            let is_unsent = work.has_filtered
+                && failed.is_empty()
+                && work.records.iter().all(Record::is_filtered);
+            if is_unsent {
+                self.admission.call_unsent(now);
+            } else {
+                self.counts.durations.add(took);
+            }
             self.succeed(work, &work.records, now);
             self.counts.failed_calls += u64::from(!failed.is_empty());
         }
@@ -135,19 +142,35 @@ impl JobQueue {
     }
 
     fn succeed(&mut self, work: &Work, records: &[Record], now: Instant) {
-        let (Some(first), Some(last)) = (records.first(), records.last()) else { return };
-        self.counts.done += records.len() as u64;
-        self.tokens.give(records.len());
-        self.holding_since = None;
-        if self.limits.hides_outages {
-            self.suspicion.succeeded(work.id, now);
+        if records.is_empty() {
+            return;
         }
-        if self.admission.succeeded(work.started, now) {
-            tracing::info!(job = self.info.journal.job(), "the destination is available again");
+        self.counts.done += records.len() as u64;
+        let mut handled = records.iter().filter(|record| !record.is_filtered());
+        let mut count = records.len();
+        // A filtered record says nothing of the destination, and costs no rate.
+        for filtered in records
+            .iter()
+            .take(if work.has_filtered { count } else { 0 })
+            .filter(|it| it.is_filtered())
+        {
+            self.refund(std::slice::from_ref(filtered));
+            (count, self.counts.filtered) = (count - 1, self.counts.filtered + 1);
         }
         let claim = work.target.claim;
-        if self.limits.late_durability {
-            self.live(claim).ledger.written(first.offset..last.offset + 1);
+        if let Some(first) = handled.next() {
+            self.tokens.give(count);
+            self.holding_since = None;
+            if self.limits.hides_outages {
+                self.suspicion.succeeded(work.id, now);
+            }
+            if self.admission.succeeded(work.started, now) {
+                tracing::info!(job = self.info.journal.job(), "the destination is available again");
+            }
+            if self.limits.late_durability {
+                let last = handled.next_back().unwrap_or(first);
+                self.live(claim).ledger.written(first.offset..last.offset + 1);
+            }
         }
         self.finish(claim, records);
     }
@@ -255,7 +278,7 @@ impl JobQueue {
             return failure.kind() == FailureKind::Unavailable;
         }
         if let [record] = records
-            && !std::mem::replace(&mut record.trail.has_failed, true)
+            && std::mem::replace(&mut record.trail.mark, Mark::Failed) != Mark::Failed
         {
             self.suspicion.failed_first(work.id);
         }

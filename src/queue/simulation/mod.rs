@@ -97,6 +97,7 @@ impl World {
                 timeout: policy.timeout,
                 timed_out: limits.timed_out(policy.timeout),
                 dead_letters: Arc::new(|_| unreachable!("the simulation ends all work itself")),
+                shaper: None,
                 journal: Journal::new("job"),
                 rate_wanted: Default::default(),
             });

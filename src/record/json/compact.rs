@@ -9,7 +9,7 @@ fn odd_prefixes(bits: u32) -> u32 {
 }
 
 /// Appends valid JSON as one line.
-pub(in crate::record) fn append_compact(json: &[u8], out: &mut Vec<u8>) {
+pub(crate) fn append_compact(json: &[u8], out: &mut Vec<u8>) {
     // What the last block leaves to the next.
     let (mut copied, mut is_in_string, mut escaped) = (0, false, 0);
     for start in (0..json.len()).step_by(16) {

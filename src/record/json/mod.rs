@@ -6,7 +6,7 @@ mod compact;
 mod escape;
 mod scan;
 
-pub(super) use compact::append_compact;
+pub(crate) use compact::append_compact;
 pub(super) use escape::append_plain_string;
 use wide::u8x16;
 
@@ -57,11 +57,9 @@ pub(crate) fn check_json(bytes: &[u8]) -> Result<(), BadValue> {
 }
 
 /// Names, with the text of their values.
-#[cfg(any(test, feature = "postgres"))]
 pub(crate) type Fields<'a> = Vec<(std::borrow::Cow<'a, str>, &'a str)>;
 
 /// Replaces `fields` with those of an object, in their order and with their repeats.
-#[cfg(any(test, feature = "postgres"))]
 pub(crate) fn split_object<'a>(bytes: &'a [u8], fields: &mut Fields<'a>) -> Result<(), BadValue> {
     fields.clear();
     let text = simdutf8::basic::from_utf8(bytes).map_err(BadValue::not_json)?;

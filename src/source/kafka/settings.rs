@@ -9,6 +9,7 @@ use crate::calendar::{Zone, timestamp};
 use crate::config::{Setting, Table, Value};
 use crate::model::{NAME_RULE, is_valid_name};
 use crate::record::Format;
+use crate::shape::SchemaFile;
 
 /// Where a group with no commits at all starts. Any partition that it meets later is read from
 /// its beginning.
@@ -94,6 +95,12 @@ pub struct KafkaSource {
     pub on_gap: OnGap,
     /// What the values are.
     pub format: Format,
+    /// What the keys are.
+    pub key_format: Format,
+    /// The values' schema. With a registry, framed values still use their own.
+    pub schema: Option<SchemaFile>,
+    /// The same for keys.
+    pub key_schema: Option<SchemaFile>,
     /// How often progress is committed. A crash repeats what finished since.
     pub commit_interval: Duration,
     pub(crate) is_of_runs: bool,
@@ -108,6 +115,9 @@ impl KafkaSource {
             start: Start::default(),
             on_gap: OnGap::default(),
             format: Format::default(),
+            key_format: Format::default(),
+            schema: None,
+            key_schema: None,
             commit_interval: Duration::from_secs(1),
             is_of_runs: false,
         }
@@ -173,6 +183,9 @@ impl KafkaSource {
         table.update("start", &mut source.start);
         table.update("on_gap", &mut source.on_gap);
         table.update("format", &mut source.format);
+        table.update("key_format", &mut source.key_format);
+        table.update("schema", &mut source.schema);
+        table.update("key_schema", &mut source.key_schema);
         let interval = table.value("commit_interval").and_then(|value| value.period());
         source.commit_interval = interval.unwrap_or(source.commit_interval);
         source

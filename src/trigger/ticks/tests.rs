@@ -200,8 +200,7 @@ fn a_clock_that_jumps_neither_silences_a_trigger_nor_repeats_a_recent_tick() {
 fn each_tick_fires_once_through_crashes_and_skewed_clocks() {
     for seed in crate::fuzz::seeds(100) {
         let mut random = fastrand::Rng::with_seed(seed);
-        let late =
-            Some(Late { after: Duration::from_secs(200), run: vec![] }).filter(|_| random.bool());
+        let late = random.bool().then_some(Late { after: Duration::from_secs(200), run: vec![] });
         let mut rig = Rig::new(Trigger { overlap: Overlap::Allow, late, ..every(1) });
         rig.jobs.stuck.extend(random.bool().then_some("a"));
         let (mut now, mut skew) = (0, 0);

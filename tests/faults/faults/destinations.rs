@@ -51,3 +51,19 @@ pub async fn child_crash(mut turn: Turn) {
     turn.wait(3..4).await;
     turn.world.service.0.lock().crashes = 0;
 }
+
+pub async fn bucket_outage(mut turn: Turn) {
+    turn.world.bucket.proxy.set(Some(Fault::Down));
+    turn.wait(2..6).await;
+    turn.world.bucket.proxy.set(None);
+}
+
+/// To an upload, to a manifest, to a publication and to a removal.
+pub async fn lost_bucket_answer(mut turn: Turn) {
+    let requests: [&[u8]; 4] = [b".staged-", b"if-none-match", b"x-amz-copy-source", b"DELETE "];
+    for request in requests {
+        turn.world.bucket.proxy.set(Some(Fault::LoseAnswerTo(request)));
+        turn.wait(1..2).await;
+    }
+    turn.world.bucket.proxy.set(None);
+}

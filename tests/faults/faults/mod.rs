@@ -59,9 +59,10 @@ impl Fault {
 
 const NONE: &[Handler] = &[];
 const FILES: &[Handler] = &[File];
+const BUCKETS: &[Handler] = &[S3];
 const TABLES: &[Handler] = &[Postgres];
 const CHILDREN: &[Handler] = &[Pipe, Exec];
-const ALL: &[Handler] = &[File, Postgres, Kafka, Pipe, Stdout, Http, Exec];
+const ALL: &[Handler] = &[File, S3, Postgres, Kafka, Pipe, Stdout, Http, Exec];
 
 macro_rules! faults {
     ($($module:ident::$name:ident $upsets:ident),* $(,)?) => {
@@ -95,7 +96,12 @@ pub const FAMILIES: [&[Fault]; 5] = [
         destinations::lost_transaction_answer TABLES,
         destinations::frozen_transaction TABLES,
     ],
-    faults![destinations::outage NONE, destinations::child_crash CHILDREN],
+    faults![
+        destinations::outage NONE,
+        destinations::child_crash CHILDREN,
+        destinations::bucket_outage BUCKETS,
+        destinations::lost_bucket_answer BUCKETS,
+    ],
     faults![
         records::hot_key NONE,
         records::stuck_record NONE,

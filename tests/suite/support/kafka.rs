@@ -2,7 +2,7 @@ use kollector::{Config, Job};
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
 use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
-use rdkafka::message::OwnedMessage;
+use rdkafka::message::{Headers, Message, OwnedMessage};
 use rdkafka::mocking::MockCluster;
 use rdkafka::producer::{BaseRecord, DefaultProducerContext, Producer, ThreadedProducer};
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
@@ -112,6 +112,16 @@ impl Topic {
         flush(&self.writer);
     }
 
+    /// Sends values of any bytes to the first partition.
+    pub fn send_bytes<'a>(&self, values: impl IntoIterator<Item = &'a [u8]>) {
+        for value in values {
+            self.writer
+                .send(BaseRecord::to(&self.name).partition(0).key("k").payload(value))
+                .unwrap();
+        }
+        flush(&self.writer);
+    }
+
     /// Sends a key, which is also its value, to the first partition with this stamp.
     pub fn send_stamped(&self, key: &str, stamp: i64) {
         let record = BaseRecord::to(&self.name).partition(0).key(key).payload(key).timestamp(stamp);
@@ -181,6 +191,19 @@ impl Topic {
 
     pub fn dead_letters(&self) -> Vec<OwnedMessage> {
         read_all(&format!("{}.dead", self.group()))
+    }
+
+    /// Each dead letter's value and error, in the order of their offsets here.
+    pub fn refusals(&self) -> Vec<(Vec<u8>, String)> {
+        let header = |letter: &OwnedMessage, name: &str| {
+            super::text(letter.headers().unwrap().iter().find(|it| it.key == name).unwrap().value)
+        };
+        let mut letters = self.dead_letters();
+        letters.sort_by_key(|it| header(it, "kollector.offset").parse::<i64>().unwrap());
+        let show = |it: &OwnedMessage| {
+            (it.payload().unwrap_or_default().into(), header(it, "kollector.error"))
+        };
+        letters.iter().map(show).collect()
     }
 }
 

@@ -1,10 +1,11 @@
 mod admin;
 mod browser;
-#[cfg(feature = "postgres")]
+mod bucket;
 mod database;
 mod kafka;
 mod offline;
 mod proxy;
+mod python;
 mod service;
 mod web;
 
@@ -14,12 +15,13 @@ use std::time::Duration;
 
 pub use admin::*;
 pub use browser::*;
-#[cfg(feature = "postgres")]
+pub use bucket::*;
 pub use database::*;
 pub use kafka::*;
 use kollector::{AppManager, Config, Handler, Job, JobStatus, Record, Retry};
 pub use offline::*;
 pub use proxy::*;
+pub use python::*;
 pub use service::*;
 use tokio::time::{Instant, sleep};
 pub use web::*;

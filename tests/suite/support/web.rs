@@ -118,7 +118,7 @@ impl Web {
         };
         task.spawn(async move {
             let mut connections = JoinSet::new();
-            for number in 0.. {
+            for number in 0..usize::MAX {
                 let (socket, state, tls) =
                     (listener.accept().await.unwrap().0, state.clone(), tls.clone());
                 socket.set_nodelay(true).unwrap();

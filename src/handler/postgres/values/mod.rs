@@ -12,9 +12,7 @@ use base64::Engine;
 use tokio_postgres::types::{Kind as Family, Type};
 
 use super::EpochUnit;
-
-/// Why a value does not fit. It never quotes the value.
-pub(super) type Misfit = &'static str;
+use crate::record::scalar::{self, Misfit, NO_NUMBER, OUT_OF_RANGE};
 
 pub(super) enum Kind {
     Boolean,
@@ -100,7 +98,7 @@ impl Kind {
                 _ => return Err("it is neither true nor false"),
             }),
             Self::Integer(bytes) => {
-                let (number, unused) = (numeric::integer(&text()?)?, 64 - 8 * bytes);
+                let (number, unused) = (scalar::integer(&text()?)?, 64 - 8 * bytes);
                 if number << unused >> unused != number {
                     return Err(OUT_OF_RANGE);
                 }
@@ -126,7 +124,7 @@ impl Kind {
             }
             Self::Date | Self::Time if !json.starts_with('"') => return Err("it is not text"),
             Self::Date => out.extend_from_slice(&time::date(&text()?)?.to_be_bytes()),
-            Self::Time => out.extend_from_slice(&time::time_of_day(&text()?)?.to_be_bytes()),
+            Self::Time => out.extend_from_slice(&scalar::micros_of_day(&text()?)?.to_be_bytes()),
             Self::Timestamp(unit) => {
                 let micros = if json.starts_with('"') {
                     time::timestamp(&text()?)
@@ -140,9 +138,6 @@ impl Kind {
         Ok(())
     }
 }
-
-const NO_NUMBER: Misfit = "it is no number";
-const OUT_OF_RANGE: Misfit = "it is out of range";
 
 /// A string's text, and any other value as it is written.
 #[inline]

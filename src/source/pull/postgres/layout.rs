@@ -115,7 +115,7 @@ impl Layout {
             (index, format!("{}{name}:", if place == 0 { '{' } else { ',' }).into_bytes())
         };
         let fields = fields.into_iter().enumerate().map(field).collect();
-        let first = Some(&selected[cursor[0]].0).filter(|_| !input.trust_cursor);
+        let first = (!input.trust_cursor).then_some(&selected[cursor[0]].0);
         if let Some((name, doubt)) = first.and_then(|it| Some((&it.name, it.doubt()?))) {
             return Err(refused(format!(
                 "the cursor `{name}` {doubt}, so new rows could be missed; name a time or a plain sequence, or if it does rise or is read only once, set `trust_cursor = true`"
