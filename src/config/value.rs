@@ -79,7 +79,7 @@ impl<'a> Value<'a> {
     /// Any single value as text, so that numbers too can come from the environment.
     pub fn text(&self) -> Option<String> {
         match self.node.get_ref() {
-            DeValue::String(text) => self.expand(text),
+            DeValue::String(text) => self.expand(text, |plain| plain),
             DeValue::Integer(number) => Some(number.to_string()),
             DeValue::Float(number) => Some(number.to_string()),
             DeValue::Boolean(flag) => Some(flag.to_string()),
@@ -90,8 +90,14 @@ impl<'a> Value<'a> {
         }
     }
 
-    fn expand(&self, text: &str) -> Option<String> {
-        match expand(text, |name| std::env::var(name).ok()) {
+    /// Text in which braces have a meaning. Those that come from the environment are doubled.
+    pub fn template(&self) -> Option<String> {
+        let DeValue::String(text) = self.node.get_ref() else { return self.text() };
+        self.expand(text, |it| it.replace('{', "{{").replace('}', "}}"))
+    }
+
+    fn expand(&self, text: &str, escape: fn(String) -> String) -> Option<String> {
+        match expand(text, |name| std::env::var(name).ok().map(escape)) {
             Ok(text) if text.contains('\0') => self.refuse("holds a NUL character", "remove it"),
             Ok(text) => Some(text),
             Err(ExpandError::Unset(name)) => self.refuse(

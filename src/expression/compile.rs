@@ -39,7 +39,7 @@ pub(super) static ENV: LazyLock<Arc<Env>> = LazyLock::new(|| {
     })
     .expect("its name is new");
     let options = RuntimeOptions::default().with_max_iterations(MOST_ITERATIONS);
-    env.set_options(options.with_interrupt_check_frequency(16));
+    env.set_options(options.with_interrupt_check_frequency(32));
     Arc::new(env)
 });
 
@@ -66,13 +66,23 @@ const ROOTS: [(&str, Root); 8] = [
     ("id", Root::Id),
 ];
 
+/// What is wanted of a path. Only its value costs as much as all that lies under it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Question {
+    Value,
+    /// Its value, if it is there.
+    Optional,
+    IsThere,
+    /// For a comparison with null: null, or anything else.
+    Nullness,
+}
+
 pub(super) struct Path {
     /// The variable that stands for it. No expression can spell it.
     pub name: String,
     pub root: Root,
     pub fields: Vec<String>,
-    /// Whether it only asks if the field is there.
-    pub is_test: bool,
+    pub asks: Question,
 }
 
 impl Path {
@@ -150,20 +160,28 @@ impl Compiler {
         Some((root, fields))
     }
 
+    fn variable(&mut self, (root, fields): (Root, Vec<String>), asks: Question) -> Expr {
+        let name = format!("#{}", self.paths.len());
+        self.paths.push(Path { name: name.clone(), root, fields, asks });
+        Expr::Ident(name)
+    }
+
     fn rewrite(&mut self, expression: &mut IdedExpr, depth: usize) -> Result<(), String> {
         if depth > MOST_DEPTH {
             return Err(format!("is nested more than {MOST_DEPTH} levels deep"));
         }
-        let (path, is_test) = match &expression.expr {
+        let (path, asks) = match &expression.expr {
             Expr::Select(select) if select.test => {
-                (self.field_of(&select.operand, &select.field), true)
+                (self.field_of(&select.operand, &select.field), Question::IsThere)
             }
-            _ => (self.path_of(expression), false),
+            Expr::Call(call) if call.func_name == operators::OPT_SELECT => (
+                string_of(&call.args[1]).and_then(|it| self.field_of(&call.args[0], it)),
+                Question::Optional,
+            ),
+            _ => (self.path_of(expression), Question::Value),
         };
-        if let Some((root, fields)) = path {
-            let name = format!("#{}", self.paths.len());
-            expression.expr = Expr::Ident(name.clone());
-            self.paths.push(Path { name, root, fields, is_test });
+        if let Some(path) = path {
+            expression.expr = self.variable(path, asks);
             return Ok(());
         }
         let (outer, mut parts) = (self.bound.len(), Vec::new());
@@ -176,13 +194,22 @@ impl Compiler {
                     "names `{name}`, which is none of `{known}`; text needs 'quotes'"
                 ));
             }
+            Expr::Call(call)
+                if [operators::EQUALS, operators::NOT_EQUALS].contains(&&*call.func_name)
+                    && call.args[1].expr == Expr::Literal(LiteralValue::Null)
+                    && let Some(path) = self.path_of(&call.args[0]) =>
+            {
+                call.args[0].expr = self.variable(path, Question::Nullness)
+            }
             Expr::Call(call) => {
                 let name = &call.func_name;
                 let is_known = |name: &str| ENV.function(name).is_some();
                 let target = call.target.as_deref_mut();
                 let is_qualified = target.as_ref().is_some_and(|it| matches!(&it.expr, Expr::Ident(space) if is_known(&format!("{space}.{name}"))));
                 let is_plain = name.starts_with(char::is_alphabetic) && !name.contains('@');
-                if is_plain && !is_qualified && !is_known(name) {
+                if name == "distinct" {
+                    return Err("calls `distinct`, whose time has no bound".into());
+                } else if is_plain && !is_qualified && !is_known(name) {
                     return Err(format!("calls `{name}`, which is no function"));
                 }
                 parts.extend(target.filter(|_| !is_qualified).into_iter().chain(&mut call.args));
@@ -227,7 +254,10 @@ impl Compiler {
         };
         let special = match &expression.expr {
             Expr::Ident(name) => {
-                let path = self.paths.iter().position(|path| path.name == *name && !path.is_test);
+                let path = self
+                    .paths
+                    .iter()
+                    .position(|path| path.name == *name && path.asks == Question::Value);
                 path.map(|path| Form::Copied(path, Form::Computed(expression.clone()).into()))
             }
             Expr::Map(map) => {

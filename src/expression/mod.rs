@@ -96,6 +96,35 @@ impl Expression {
         self.append_form(&self.0.form, scope, out)
     }
 
+    /// For a deletion, which may lack all but its row's key: leaves out the fields that fail.
+    pub(crate) fn append_what_works(
+        &self,
+        scope: &Scope<'_>,
+        out: &mut Vec<u8>,
+    ) -> Result<(), BadValue> {
+        let Form::Object(fields) = &self.0.form else { return self.append(scope, out) };
+        let works =
+            |(_, form): &&(String, Form)| self.append_form(form, scope, &mut Vec::new()).is_ok();
+        self.append_object(fields.iter().filter(works), scope, out)
+    }
+
+    fn append_object<'a>(
+        &self,
+        fields: impl Iterator<Item = &'a (String, Form)>,
+        scope: &Scope<'_>,
+        out: &mut Vec<u8>,
+    ) -> Result<(), BadValue> {
+        out.push(b'{');
+        for (index, (name, form)) in fields.enumerate() {
+            out.extend((index > 0).then_some(b','));
+            append_string(name.as_bytes(), out);
+            out.push(b':');
+            self.append_form(form, scope, out)?;
+        }
+        out.push(b'}');
+        Ok(())
+    }
+
     fn append_form(
         &self,
         form: &Form,
@@ -120,16 +149,7 @@ impl Expression {
                     out,
                 );
             }
-            Form::Object(fields) => {
-                out.push(b'{');
-                for (index, (name, form)) in fields.iter().enumerate() {
-                    out.extend((index > 0).then_some(b','));
-                    append_string(name.as_bytes(), out);
-                    out.push(b':');
-                    self.append_form(form, scope, out)?;
-                }
-                out.push(b'}');
-            }
+            Form::Object(fields) => self.append_object(fields.iter(), scope, out)?,
         }
         Ok(())
     }

@@ -1,16 +1,18 @@
 //! What expressions see of one record.
 
 use std::collections::HashMap;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use cel::common::types::{
-    CelBool, CelBytes, CelInt, CelMap, CelMapKey, CelNull, CelString, CelTimestamp,
+    CelBool, CelBytes, CelInt, CelMap, CelMapKey, CelNull, CelOptional, CelString, CelTimestamp,
 };
 use cel::common::value::{CowVal, Val};
 use cel::context::VariableResolver;
-use cel::{Context, Deadline, ExecutionError, IdedExpr};
+use cel::{Context, ExecutionError, IdedExpr};
+use rustix::time::{ClockId, clock_gettime};
 
-use super::compile::{ENV, Path, Root};
+use super::compile::{ENV, Path, Question, Root};
 use super::values;
 use crate::record::{BadValue, Fields, Record, check_json, split_object};
 
@@ -85,7 +87,18 @@ impl<'a> Scope<'a> {
     fn read(&self, path: &Path) -> Option<Box<dyn Val + 'a>> {
         let record = self.record;
         Some(match (path.root, self.field(path.root)) {
-            _ if path.is_test => Box::new(CelBool::from(self.json_at(path).is_some())),
+            _ if path.asks == Question::IsThere => {
+                Box::new(CelBool::from(self.json_at(path).is_some()))
+            }
+            _ if path.asks == Question::Optional => match self.json_at(path) {
+                Some(json) => Box::new(CelOptional::of(values::from_json(json)?)),
+                None => Box::new(CelOptional::none()),
+            },
+            _ if path.asks == Question::Nullness
+                && self.json_at(path).is_some_and(|json| json.trim_ascii() != "null") =>
+            {
+                Box::new(CelBool::from(true))
+            }
             (_, Some(Field::Null)) if path.fields.is_empty() => Box::new(CelNull),
             (_, Some(Field::Bytes(bytes))) if path.fields.is_empty() => text_or_bytes(Some(bytes)),
             (Root::Value | Root::Key, _) => values::from_json(self.json_at(path)?)?,
@@ -133,8 +146,12 @@ impl<'a> Scope<'a> {
         expression: &IdedExpr,
         out: &mut Vec<u8>,
     ) -> Result<(), BadValue> {
-        let (variables, deadline) =
-            (Variables { scope: self, paths }, Deadline::after(LONGEST_LOOP));
+        let (variables, started) = (Variables { scope: self, paths }, OnceLock::new());
+        // By the thread's own clock, so that a frozen process rejects no record.
+        let deadline = || {
+            let now = Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default();
+            now > *started.get_or_init(|| now) + LONGEST_LOOP
+        };
         let mut context = Context::with_env(ENV.clone());
         context.set_variable_resolver(&variables);
         context.set_interrupt(&deadline);
@@ -174,17 +191,25 @@ impl Variables<'_, '_> {
             }
             ExecutionError::Interrupted => format!("it has taken more than {LONGEST_LOOP:?}"),
             _ => {
-                let read = self.paths.iter().filter(|path| !path.is_test).filter_map(|path| {
-                    Some(format!(
-                        "`{}` is a {}",
-                        path.shown(),
-                        self.scope.read(path)?.get_type().name()
-                    ))
-                });
+                let read =
+                    self.paths.iter().filter(|path| path.asks == Question::Value).filter_map(
+                        |path| {
+                            Some(format!(
+                                "`{}` is a {}",
+                                path.shown(),
+                                self.scope.read(path)?.get_type().name()
+                            ))
+                        },
+                    );
                 let mut read = Vec::from_iter(read.take(4));
                 read.dedup();
-                // The library's messages can quote whole values.
-                let message = error.to_string();
+                // The library's other messages can quote whole values.
+                let message = match &error {
+                    ExecutionError::UnsupportedBinaryOperator(name, ..) => format!(
+                        "`{name}` does not take these types (`double(…)` makes numbers alike)"
+                    ),
+                    _ => error.to_string(),
+                };
                 let context = if read.is_empty() {
                     String::new()
                 } else {

@@ -41,6 +41,11 @@ fn results_are_json_in_which_passed_numbers_keep_their_digits() {
             "[true,false,false,true]",
         ),
         ("has(value.none) && value.none > 1 || value.none == 1 || true", "true"),
+        (
+            "[value != null, value.to != null, value.?to.city.orValue(0), value.no.?x.hasValue(), value.?total.orValue(0)]",
+            r#"[true,true,"Oslo",false,1.10]"#,
+        ),
+        ("timestamp(0) + duration(string(1798884000123) + 'ms')", r#""2027-01-02T10:00:00.123Z""#),
         ("value.?none.orValue(value.name.upperAscii())", r#""A\nB""#),
         (
             "[key, headers.h, offset, timestamp, timestamp.getHours()]",
@@ -64,6 +69,8 @@ fn errors_name_their_cause() {
         ("value.total", Record::tombstone("k"), "the value is null"),
         ("value.a == ''", Record::new(r#"{"a":"\ud800"}"#), "no Unicode"),
         ("1.0 / 0.0", order(), "not finite"),
+        ("value.id * 1.5", order(), "`double(…)`"),
+        ("value.items.distinct()", order(), "no bound"),
         ("valeu.id", order(), "names `valeu`"),
         ("value.name.shout()", order(), "calls `shout`"),
         ("value.id >", order(), "column"),

@@ -128,7 +128,7 @@ impl Handler {
     /// Archives to an S3 bucket, each record exactly once.
     #[cfg(feature = "s3")]
     pub fn s3(output: S3Output) -> Self {
-        Self::archive(output.files.clone(), move || Arc::new(file::Bucket::new(&output)))
+        Self::archive(output.files_that_fit(), move || Arc::new(file::Bucket::new(&output)))
     }
 
     fn archive(

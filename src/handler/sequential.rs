@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, Semaphore};
 
 use crate::model::{Ack, Acks, BoxFuture, Calls, Limits, Opened, Problem, Report, Sink};
 use crate::record::{BadValue, Offset, Record};
@@ -16,6 +16,28 @@ pub(super) fn limits() -> Limits {
         sequential: true,
         late_durability: true,
         ..Limits::new(Calls::Batch { max_records: 8192, max_bytes: 1 << 20 })
+    }
+}
+
+/// A job's share of the blocking threads. Hundreds of its partitions may open or seal at once, and
+/// would take them all, leaving none for other jobs or to look up a bucket's address.
+#[derive(Clone)]
+pub(super) struct Threads(Arc<Semaphore>);
+
+impl Default for Threads {
+    fn default() -> Self {
+        Self(Semaphore::new(32).into())
+    }
+}
+
+impl Threads {
+    pub async fn run<T: Send + 'static>(
+        &self,
+        act: impl FnOnce() -> Result<T, Problem> + Send + 'static,
+    ) -> Result<T, Problem> {
+        let turn = self.0.clone().acquire_owned().await;
+        let ended = tokio::task::spawn_blocking(move || (act(), turn).0).await;
+        ended.unwrap_or_else(|error| Err(Problem::lasting(error.to_string())))
     }
 }
 
@@ -34,13 +56,19 @@ pub(super) trait Writer: Send + 'static {
     fn seal_at(&self) -> Option<Instant>;
 }
 
-pub(super) fn opened(writer: impl Writer, acks: Acks, next_offset: Option<Offset>) -> Opened {
-    let state = State { writer: Ok(writer), acks, next: 0, timer: None };
+pub(super) fn opened(
+    writer: impl Writer,
+    threads: Threads,
+    acks: Acks,
+    next_offset: Option<Offset>,
+) -> Opened {
+    let state = State { writer: Ok(writer), threads, acks, next: 0, timer: None };
     Opened { sink: Arc::new(Sequential(Arc::new(Mutex::new(state)))), next_offset }
 }
 
 struct State<W> {
     writer: Result<W, Problem>,
+    threads: Threads,
     acks: Acks,
     /// A call that timed out still runs to its end, so its retry skips what is below this.
     next: Offset,
@@ -57,8 +85,8 @@ impl<W: Writer> Sequential<W> {
         act: impl FnOnce(&mut W, &mut Offset) -> Result<T, Problem> + Send + 'static,
     ) -> Result<T, Problem> {
         let mut guard = self.0.clone().lock_owned().await;
-        let this = Self(self.0.clone());
-        let thread = tokio::task::spawn_blocking(move || {
+        let (this, threads) = (Self(self.0.clone()), guard.threads.clone());
+        let thread = threads.run(move || {
             let state = &mut *guard;
             // Out of the state while in use, so that a panic too leaves no half-written file in it.
             let broken = Problem::lasting("the writer failed unexpectedly");
@@ -80,7 +108,7 @@ impl<W: Writer> Sequential<W> {
             }
             result
         });
-        thread.await.unwrap_or_else(|error| Err(Problem::lasting(error.to_string())))
+        thread.await
     }
 
     fn seal_when(&self, due: Instant) {

@@ -3,8 +3,8 @@
 use std::io::Write;
 use std::time::Instant;
 
-use super::sequential::{self, Writer};
-use crate::model::{Ack, Acks, BoxFuture, Destination, Limits, Opened, Problem, Stream};
+use super::sequential::{self, Threads, Writer};
+use crate::model::{Ack, Acks, BoxFuture, Destination, Failure, Limits, Opened, Problem, Stream};
 use crate::record::{BadValue, Encoding, LineEncoder, Offset, Record};
 
 pub(super) struct Stdout(pub Encoding);
@@ -17,7 +17,11 @@ impl Destination for Stdout {
     fn open(&self, stream: &Stream, acks: Acks) -> BoxFuture<'_, Result<Opened, Problem>> {
         let encoder = LineEncoder::new(self.0, stream.format);
         let printer = Printer { encoder, acks: acks.clone(), lines: Vec::new(), next: 0 };
-        Box::pin(async { Ok(sequential::opened(printer, acks, None)) })
+        Box::pin(async { Ok(sequential::opened(printer, Threads::default(), acks, None)) })
+    }
+
+    fn preview(&self, stream: &Stream, records: &[Record]) -> Result<String, Failure> {
+        Ok(LineEncoder::new(self.0, stream.format).preview(records)?)
     }
 }
 

@@ -49,13 +49,23 @@ pub struct Failure {
     pub(crate) splits: bool,
     /// Whether a rule or an operator has given the record up, which costs no dead-letter token.
     pub(crate) is_decreed: bool,
+    /// Whether it came from decoding, so that filtered records too show that it is over.
+    pub(crate) precedes_handler: bool,
 }
 
 impl Failure {
     pub(crate) fn new(kind: FailureKind, message: impl fmt::Display) -> Self {
         let message = message.to_string();
         let message = message[..message.floor_char_boundary(MAX_MESSAGE_BYTES)].into();
-        Self { kind, message, wait_millis: 0, is_timeout: false, splits: false, is_decreed: false }
+        Self {
+            kind,
+            message,
+            wait_millis: 0,
+            is_timeout: false,
+            splits: false,
+            is_decreed: false,
+            precedes_handler: false,
+        }
     }
 
     /// See [`FailureKind::Retry`].

@@ -105,6 +105,7 @@ impl Admission {
 
     /// For a call whose records were all filtered out: if it was a probe, the next may follow.
     pub fn call_unsent(&mut self, now: Instant) {
+        self.outage.take_if(|outage| outage.cause.precedes_handler);
         if let Some(outage) = self.outage.as_mut().filter(|outage| outage.probes > 0) {
             (outage.probes, outage.next_probe) = (outage.probes - 1, now);
         }

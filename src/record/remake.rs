@@ -20,11 +20,20 @@ pub(crate) struct Remaker<'a> {
     /// With the originals of its records.
     open: Option<(ChunkBuilder, Vec<&'a Record>)>,
     pub bytes: usize,
+    /// The records and bytes that the next buffer has room for.
+    room: (usize, usize),
 }
 
 impl<'a> Remaker<'a> {
-    pub fn new(has_json_values: bool, has_json_keys: bool) -> Self {
-        Self { is_json: (has_json_values, has_json_keys), made: Vec::new(), open: None, bytes: 0 }
+    pub fn new(has_json_values: bool, has_json_keys: bool, originals: &[Record]) -> Self {
+        let room = (originals.len(), originals.iter().map(|it| it.parts().len()).sum());
+        Self {
+            is_json: (has_json_values, has_json_keys),
+            made: Vec::new(),
+            open: None,
+            bytes: 0,
+            room,
+        }
     }
 
     pub fn keep(&mut self, record: &Record) {
@@ -46,10 +55,12 @@ impl<'a> Remaker<'a> {
             self.close();
         }
         let (builder, originals) = self.open.get_or_insert_with(|| {
-            let mut builder = ChunkBuilder::new(chunk.origin.clone(), 1, parts.len());
+            let (records, bytes) =
+                if is_alone { (1, parts.len()) } else { std::mem::take(&mut self.room) };
+            let mut builder = ChunkBuilder::new(chunk.origin.clone(), records, bytes);
             (builder.is_compact_json, builder.has_json_key) = self.is_json;
             (builder.former_offset, builder.note) = (chunk.former_offset, note.map(Arc::new));
-            (builder, Vec::new())
+            (builder, Vec::with_capacity(records))
         });
         builder.push(parts, original.headers());
         originals.push(original);

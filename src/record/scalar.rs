@@ -1,5 +1,8 @@
-//! Numbers and times in JSON's text, for typed columns.
+//! Strings, numbers and times in JSON's text, for typed columns.
 
+use std::borrow::Cow;
+
+use base64::Engine;
 use jiff::SignedDuration;
 use jiff::civil::{Date, Time};
 use jiff::fmt::temporal::Pieces;
@@ -87,17 +90,37 @@ pub fn time_since(epoch: Date, text: &str) -> Option<SignedDuration> {
     )
 }
 
-/// To the nearest.
-pub fn micros(time: SignedDuration) -> i64 {
-    time.as_secs() * 1_000_000 + i64::from(time.subsec_nanos() + 500).div_euclid(1000)
-}
-
 pub fn days_since(epoch: Date, text: &str) -> Result<i32, Misfit> {
     let pieces = Pieces::parse(text).map_err(|_| "it is no date like 2027-01-02")?;
     Ok((pieces.date().duration_since(epoch).as_hours() / 24) as i32)
 }
 
-pub fn micros_of_day(text: &str) -> Result<i64, Misfit> {
+pub fn time_of_day(text: &str) -> Result<SignedDuration, Misfit> {
     let time: Time = text.parse().map_err(|_| "it is no time like 10:00:00")?;
-    Ok(micros(time.duration_since(Time::midnight())))
+    Ok(time.duration_since(Time::midnight()))
+}
+
+/// A string's text, and any other value as it is written.
+#[inline]
+pub fn text_of(json: &str) -> Result<Cow<'_, str>, Misfit> {
+    match json.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
+        None => Ok(json.into()),
+        Some(inner) if memchr::memchr(b'\\', inner.as_bytes()).is_none() => Ok(inner.into()),
+        Some(_) => {
+            serde_json::from_str(json).map(Cow::Owned).map_err(|_| "it holds half a surrogate pair")
+        }
+    }
+}
+
+pub fn float<T: std::str::FromStr + Into<f64> + Copy>(text: &str) -> Result<T, Misfit> {
+    let number: T = text.parse().map_err(|_| NO_NUMBER)?;
+    let has_overflowed =
+        number.into().is_infinite() && text.ends_with(|it: char| it.is_ascii_digit());
+    if has_overflowed { Err(OUT_OF_RANGE) } else { Ok(number) }
+}
+
+/// Appends the bytes that a string holds in base64.
+pub fn append_bytes(json: &str, out: &mut Vec<u8>) -> Result<(), Misfit> {
+    let decoded = base64::engine::general_purpose::STANDARD.decode_vec(&*text_of(json)?, out);
+    decoded.ok().filter(|()| json.starts_with('"')).ok_or("it is not base64")
 }

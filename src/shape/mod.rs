@@ -7,9 +7,12 @@ mod decoder;
 #[cfg(feature = "protobuf")]
 mod protobuf;
 mod registry;
+#[cfg(any(feature = "avro", feature = "protobuf"))]
+mod scalars;
 mod schema;
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use decoder::{Decoder, Recent};
 pub use registry::Registry;
@@ -22,6 +25,9 @@ use crate::record::{BadValue, Column, Format, MAX_BYTES, Note, Record, Remaker};
 
 /// A call's copies end at about this size, since decoding can make records many times larger.
 const COPIED_BYTES: usize = 4 << 20;
+
+/// And after this long, so that slow expressions hold up neither a stop nor the call's timeout.
+const LONGEST_TURN: Duration = Duration::from_millis(100);
 
 /// The settings of a job that bear on this.
 #[derive(Default)]
@@ -42,7 +48,7 @@ pub(crate) struct Shape {
     delete_when: Option<Expression>,
     fillings: Vec<Expression>,
     has_expressions: bool,
-    schemas: Option<Schemas>,
+    schemas: Option<Arc<Schemas>>,
 }
 
 /// What is wrong with a job, and how to mend it.
@@ -85,7 +91,7 @@ impl Shape {
             delete_when: delete_when.cloned(),
             fillings: fillings.to_vec(),
             has_expressions: !expressions.is_empty(),
-            schemas: registry.map(Schemas::new),
+            schemas: registry.map(|it| Schemas::new(it).into()),
         };
         let is_idle = !shape.has_expressions && (value.0, key.0) == (Format::Bytes, Format::Bytes);
         Ok((!is_idle).then(|| Arc::new(shape)))
@@ -113,7 +119,7 @@ impl Shape {
     ) -> Result<bool, Unshaped> {
         Shaped::as_they_are(std::slice::from_ref(record), Format::Bytes)?;
         let (Scratch { recent: [for_key, for_value], key, value, selected }, schemas) =
-            (scratch, self.schemas.as_ref());
+            (scratch, self.schemas.as_deref());
         let key = record.key().map(|it| self.key.decode(it, schemas, for_key, key)).transpose()?;
         let is_as_it_is =
             self.value.format == Format::Json && self.has_expressions && !self.remakes_values();
@@ -144,7 +150,11 @@ impl Shape {
             note = self.note_on(&scope)?;
             if let Some(select) = self.select.as_ref().filter(|_| value.is_some()) {
                 selected.clear();
-                value = match (select.append(&scope, selected), &note) {
+                let appended = match note {
+                    Some(Note::Deletion) => select.append_what_works(&scope, selected),
+                    _ => select.append(&scope, selected),
+                };
+                value = match (appended, &note) {
                     (Ok(()), _) if selected.len() > MAX_BYTES => {
                         Err(BadValue::new("`select` gives over 32 MiB"))?
                     }
@@ -176,8 +186,14 @@ impl Shape {
 
     fn note_on(&self, scope: &Scope<'_>) -> Result<Option<Note>, BadValue> {
         if !self.fillings.is_empty() {
-            let texts: Result<_, _> = self.fillings.iter().map(|it| it.text(scope)).collect();
-            return Ok(Some(Note::Fillings(texts.map_err(failed("an expression in braces"))?)));
+            let text = |(it, number): (&Expression, usize)| {
+                it.text(scope).map_err(|why| {
+                    failed(&format!("the expression in braces number {number}"))(why)
+                })
+            };
+            return Ok(Some(Note::Fillings(
+                self.fillings.iter().zip(1..).map(text).collect::<Result<_, _>>()?,
+            )));
         }
         let condition = self.delete_when.as_ref().filter(|_| scope.record.value().is_some());
         let is_deletion =
@@ -197,9 +213,16 @@ impl Shaper for Shape {
         if is_plain && !records[0].value().is_some_and(decoder::is_framed) {
             return Ok(Shaped::as_they_are(records, Format::Json)?);
         }
-        let mut copies = Remaker::new(self.format() == Format::Json, self.key.is_used());
+        let mut copies = Remaker::new(self.format() == Format::Json, self.key.is_used(), records);
         let (mut scratch, mut places, mut len) = (Scratch::default(), Vec::new(), 0);
-        while let Some(record) = records.get(len).filter(|_| copies.bytes < COPIED_BYTES) {
+        let started = (records.len() > 1).then(Instant::now);
+        let is_late = |len: usize| {
+            (len.is_power_of_two() || len % 64 == 63)
+                && started.is_some_and(|it| it.elapsed() > LONGEST_TURN)
+        };
+        while let Some(record) =
+            records.get(len).filter(|_| copies.bytes < COPIED_BYTES && !is_late(len))
+        {
             match self.shape_one(record, &mut scratch, &mut copies) {
                 Ok(is_passed) => places.extend(is_passed.then_some(len)),
                 Err(why) if len == 0 => return Err(why),
@@ -212,7 +235,9 @@ impl Shaper for Shape {
 
     fn learn(&self, id: u32) -> BoxFuture<'_, Outcome> {
         Box::pin(async move {
-            self.schemas.as_ref().ok_or(Failure::reject("there is no registry"))?.learn(id).await
+            let schemas = self.schemas.clone().ok_or(Failure::reject("there is no registry"))?;
+            // In a task, so that it outlasts a caller's short poll.
+            tokio::spawn(async move { schemas.learn(id).await }).await?
         })
     }
 }

@@ -11,7 +11,7 @@ use serde::Deserialize;
 use super::schema::Schema;
 use crate::config::{Setting, Value};
 use crate::handler::{HttpClient, HttpOutput, TlsFiles};
-use crate::model::{Failure, Outcome, Problem};
+use crate::model::{Failure, FailureKind, Outcome, Problem};
 
 /// For a schema with all its references.
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -36,6 +36,9 @@ impl Registry {
     /// # Errors
     /// If it is no `http` or `https` URL.
     pub fn new(url: &str) -> Result<Self, Problem> {
+        if url.contains(['{', '}']) {
+            return Err(Problem::fatal("the URL holds a brace; percent-encode it"));
+        }
         let mut server = HttpOutput::new(url)?;
         server.set_method("GET")?;
         server.set_header("accept", "application/vnd.schemaregistry.v1+json, application/json")?;
@@ -101,8 +104,8 @@ type Known = Result<Arc<dyn Schema>, String>;
 pub(super) struct Schemas {
     client: HttpClient,
     known: RwLock<HashMap<u32, Known>>,
-    /// Requests take turns. It holds the last one's outage, if it met one.
-    turn: tokio::sync::Mutex<Option<(Instant, Failure)>>,
+    /// Requests take turns. It holds the last one's id and failure, if it met one.
+    turn: tokio::sync::Mutex<Option<(Instant, u32, Failure)>>,
 }
 
 /// `references` are names and texts, each after those that it needs itself.
@@ -132,7 +135,10 @@ impl Schemas {
     }
 
     fn outage(&self, why: impl std::fmt::Display) -> Failure {
-        Failure::unavailable(format_args!("the schema registry cannot be used: {why}"))
+        let mut outage =
+            Failure::unavailable(format_args!("the schema registry cannot be used: {why}"));
+        outage.precedes_handler = true;
+        outage
     }
 
     /// `None` if the registry says that it has no such schema.
@@ -201,15 +207,14 @@ impl Schemas {
         let mut last = self.turn.lock().await;
         if self.get(id).is_some() {
             return Ok(());
-        } else if let Some((_, outage)) =
-            last.as_ref().filter(|(time, _)| time.elapsed() < FAILURE_LIFE)
+        } else if let Some((time, failed, failure)) = &*last
+            && time.elapsed() < FAILURE_LIFE
+            && (*failed == id || failure.kind() == FailureKind::Unavailable)
         {
-            return Err(outage.clone());
+            return Err(failure.clone());
         }
         let fetched = self.in_time(self.fetch(id)).await;
-        let outage =
-            fetched.as_ref().err().filter(|it| it.kind() == crate::model::FailureKind::Unavailable);
-        *last = outage.map(|outage| (Instant::now(), outage.clone()));
+        *last = fetched.as_ref().err().map(|failure| (Instant::now(), id, failure.clone()));
         let (schema, mut known) = (fetched?, self.known.write());
         if known.len() == MOST_SCHEMAS {
             known.clear();

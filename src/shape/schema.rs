@@ -40,13 +40,14 @@ impl SchemaFile {
             .map_err(|error| format!("cannot read {}: {error}", self.path.display()))?;
         #[cfg_attr(not(any(feature = "avro", feature = "protobuf")), expect(unused_variables))]
         let text = text.trim_start_matches('\u{feff}');
-        match format {
+        let schema = match format {
             #[cfg(feature = "avro")]
             Format::Avro => super::avro::parse(text, &[]),
             #[cfg(feature = "protobuf")]
             Format::Protobuf => super::protobuf::parse_file(text, self),
             _ => Err(format!("{format:?} has no schemas")),
-        }
+        };
+        schema.map_err(|why: String| format!("{}, read as {format:?}: {why}", self.path.display()))
     }
 }
 

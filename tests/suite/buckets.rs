@@ -73,6 +73,7 @@ async fn a_store_that_ignores_conditions_gets_no_record() {
     let careless = |_: &Hit| Answer {
         status: 200,
         headers: vec![("etag", "\"1\"".into())],
+        body: "<ListBucketResult/>".into(),
         ..Answer::default()
     };
     let (topic, web) = (Topic::new(1).await, Web::new(careless).await);
@@ -83,7 +84,9 @@ async fn a_store_that_ignores_conditions_gets_no_record() {
         site.run(command).await.assert(1, "ignores conditional writes");
     }
     assert!(
-        web.hits().iter().all(|hit| hit.head.uri.path().contains(".probe-"))
+        web.hits()
+            .iter()
+            .all(|hit| hit.head.method == "GET" || hit.head.uri.path().contains(".probe-"))
             && topic.committed() <= vec![0]
     );
 }
@@ -95,6 +98,8 @@ async fn a_wrong_key_or_prefix_is_named_and_no_secret_is_shown() {
         archiving(&topic, &bucket.handler("").replace("kollector-secret", "open-sesame"), "");
     let ended = wrong.run("check").await;
     assert!(!format!("{:?}", ended.assert(1, "SignatureDoesNotMatch")).contains("sesame"));
+    let misspelt = bucket.handler("").replace("s3://kollector/", "s3://");
+    archiving(&topic, &misspelt, "").run("check").await.assert(1, "NoSuchBucket");
     archiving(&topic, &bucket.handler("../{topic}"), "")
         .run("check --offline")
         .await

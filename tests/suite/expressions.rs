@@ -118,7 +118,7 @@ async fn no_record_steers_a_request_past_its_place() {
         let job = Job::new("job").filter(cel("value.to != ''")).handler(Handler::http(output));
         let job = Offline::new(job.order(kollector::Order::Partition));
         job.run(values([
-            r#"{"to": "a/b?c#é", "q": "1&r=2"}"#,
+            r#"{"to": "a/b?c#é", "q": "ü&r=2"}"#,
             r#"{"to": 1.50, "q": true}"#,
             r#"{"to": "..", "q": 1}"#,
             r#"{"to": "a/../../b", "q": 1}"#,
@@ -131,7 +131,10 @@ async fn no_record_steers_a_request_past_its_place() {
         };
         assert_eq!(
             Vec::from_iter(web.hits().iter().map(show)),
-            ["/orders/a%2Fb%3Fc%23%C3%A9/x?q=1%26r%3D2 {1&r=2}", "/orders/1.50/x?q=true {true}"]
+            [
+                "/orders/a%2Fb%3Fc%23%C3%A9/x?q=%C3%BC%26r%3D2 {ü&r=2}",
+                "/orders/1.50/x?q=true {true}"
+            ]
         );
         let errors = Vec::from_iter(job.dead().into_iter().map(|it| it.1));
         let words = ["only dots", "only dots", "control character", "no text"];
@@ -140,4 +143,22 @@ async fn no_record_steers_a_request_past_its_place() {
             "{errors:?}"
         );
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_deletion_that_lacks_fields_still_deletes_by_its_selected_key() {
+    let database = Database::new(
+        "CREATE TABLE t (id int PRIMARY KEY, n int); INSERT INTO t VALUES (1, 0), (2, 0)",
+    )
+    .await;
+    let topic = Topic::new(1).await;
+    topic.send([(0, "1".into(), r#"{"order": 2, "gone": true}"#.into())]);
+    let settings = format!(
+        "[jobs.job]\nsource = {{ type = 'kafka', topics = 'TOPIC', format = 'json' }}\n\
+ select = {{ id = 'value.order', n = 'value.total' }}\n\
+ handler = {{ type = 'postgres', url = '{}', table = 't', upsert_key = 'id', delete_when = 'value.gone' }}",
+        database.url()
+    );
+    Site::of(&topic, &settings).run("run --until-drained").await.assert(0, "");
+    assert_eq!(database.rows("SELECT id FROM t").await, ["1"]);
 }

@@ -153,3 +153,21 @@ async fn parquet_without_columns_is_a_mistake() {
     let site = archiving(&Topic::new(1).await, "format = 'json'", "");
     site.run("check --offline").await.assert(2, "has no columns");
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn times_never_round_into_the_next_day_and_try_shows_the_row() {
+    let topic = Topic::new(1).await;
+    let value = r#"{"t":"23:59:59.9999999","at":"1969-12-31T23:59:59.9999999Z","more":1}"#;
+    topic.send([(0, "k".into(), value.into())]);
+    let site = archiving(
+        &topic,
+        "format = 'json'",
+        ", columns = { t = 'time', at = 'timestamp', mroe = 'int32' }",
+    );
+    site.run("try job").await.assert(0, r#"9Z","mroe":null}"#);
+    let query = format!("SELECT t, \"at\" FROM '{}'", only_file(&site).await);
+    assert_eq!(
+        read_with("duckdb", &query).await,
+        ["23:59:59.999999|1969-12-31 23:59:59.999999+00"]
+    );
+}

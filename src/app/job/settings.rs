@@ -112,8 +112,10 @@ impl Job {
     ) -> Result<Option<Arc<Shape>>, (String, String)> {
         let (source, handler) = (self.kafka_source(&config.app), self.handler.as_ref());
         // Offered records have no format of their own.
+        let handlers =
+            handler.into_iter().flat_map(|it| it.delete_when.iter().chain(&it.fillings[..]));
         let named =
-            [&self.filter, &self.select].into_iter().flatten().any(|it| it.reads_fields()[0]);
+            self.filter.iter().chain(&self.select).chain(handlers).any(|it| it.reads_fields()[0]);
         let other = self
             .pull
             .as_ref()

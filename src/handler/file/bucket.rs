@@ -7,10 +7,10 @@ use std::path::{Component, Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use object_store::aws::{AmazonS3, AmazonS3Builder, S3ConditionalPut};
+use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey, S3ConditionalPut};
 use object_store::path::Path as Key;
 use object_store::{
-    MultipartUpload, ObjectStore, ObjectStoreExt, PutMode, PutPayload, RetryConfig,
+    ClientConfigKey, MultipartUpload, ObjectStore, ObjectStoreExt, PutMode, PutPayload, RetryConfig,
 };
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
@@ -26,8 +26,6 @@ const PART_BYTES: usize = 8 << 20;
 const LARGEST_FILE: usize = 4 << 30;
 /// Of all uploads together.
 static UPLOAD_KIB: Semaphore = Semaphore::const_new((3 * PART_BYTES) >> 10);
-/// Hundreds of partitions may open or seal at once, and each connection has its buffers.
-static REQUESTS: Semaphore = Semaphore::const_new(32);
 
 /// The settings of [`Handler::s3`](crate::Handler::s3). What is not set here comes from AWS's
 /// environment variables. Its `Debug` form shows no secret.
@@ -103,6 +101,11 @@ impl S3Output {
         };
         Some(Self { files: files?, endpoint, region, keys, ..output? })
     }
+
+    /// A library's caller can set any size.
+    pub(in crate::handler) fn files_that_fit(&self) -> FileOutput {
+        FileOutput { max_bytes: self.files.max_bytes.min(LARGEST_FILE), ..self.files.clone() }
+    }
 }
 
 impl std::fmt::Debug for S3Output {
@@ -114,6 +117,8 @@ impl std::fmt::Debug for S3Output {
 pub(in crate::handler) struct Bucket {
     name: String,
     client: Result<AmazonS3, String>,
+    /// With time enough to copy the largest file.
+    copier: Result<AmazonS3, String>,
     /// A store's refusal may quote a signed request.
     secrets: Secrets,
     is_trusted: AtomicBool,
@@ -138,7 +143,7 @@ impl Bucket {
             .with_conditional_put(S3ConditionalPut::ETagMatch)
             .with_disable_bulk_delete(true);
         if let Some(endpoint) = &output.endpoint {
-            let own = object_store::aws::AmazonS3ConfigKey::S3Endpoint;
+            let own = AmazonS3ConfigKey::S3Endpoint;
             builder =
                 builder.with_config(own, endpoint).with_allow_http(endpoint.starts_with("http:"));
         }
@@ -157,7 +162,11 @@ impl Bucket {
             ["AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"].into_iter().flat_map(std::env::var);
         Self {
             name: output.bucket.clone(),
-            client: builder.build().map_err(|error| error.to_string()),
+            client: builder.clone().build().map_err(|error| error.to_string()),
+            copier: builder
+                .with_config(AmazonS3ConfigKey::Client(ClientConfigKey::Timeout), "10m")
+                .build()
+                .map_err(|error| error.to_string()),
             secrets: given.chain(output.keys.clone().map(|(_, secret)| secret)).collect(),
             is_trusted: false.into(),
         }
@@ -171,7 +180,8 @@ impl Bucket {
         };
         let text = with_causes(error);
         // What follows the message is for debugging a signature, and holds the request's headers.
-        let text = text.split("</Message>").next().unwrap_or_default();
+        let text =
+            Vec::from_iter(text.split("</Message>").next().unwrap_or_default().lines()).join(" ");
         io::Error::new(kind, self.secrets.redact(&text[..text.floor_char_boundary(600)]))
     }
 
@@ -180,10 +190,8 @@ impl Bucket {
         request: impl AsyncFnOnce(&AmazonS3) -> object_store::Result<T>,
     ) -> io::Result<T> {
         let client = self.client.as_ref().map_err(|why| io::Error::other(why.clone()))?;
-        Handle::current().block_on(async {
-            let _turn = REQUESTS.acquire().await;
-            request(client).await.map_err(|error| self.explain(&error))
-        })
+        Handle::current()
+            .block_on(async { request(client).await.map_err(|error| self.explain(&error)) })
     }
 
     fn create_only(&self, key: &Key, bytes: &[u8]) -> io::Result<()> {
@@ -194,6 +202,8 @@ impl Bucket {
 
     /// A store that ignores the condition would let two copies write the same records.
     fn probe(&self, folder: &Path) -> io::Result<()> {
+        // Some stores would create a misspelt bucket at its first write.
+        self.list(&folder.join(".none"))?;
         let path = folder.join(format!(".probe-{:016x}", fastrand::u64(..)));
         self.create_only(&key(&path)?, b"1")?;
         let second = self.create_only(&key(&path)?, b"2");
@@ -229,8 +239,7 @@ impl Store for Bucket {
     }
 
     fn check(&self, root: &Path) -> io::Result<()> {
-        self.probe(root)?;
-        self.list(&root.join(".kollector/.none")).map(drop)
+        self.probe(root)
     }
 
     fn prepare(&self, folder: &Path) -> io::Result<()> {
@@ -300,7 +309,7 @@ impl Store for Bucket {
     /// If it is cut short, it is done again, with the same bytes.
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
         let (from, to) = (key(from)?, key(to)?);
-        self.ask(async |client| client.rename(&from, &to).await)
+        self.ask(async |client| self.copier.as_ref().unwrap_or(client).rename(&from, &to).await)
     }
 
     fn remove(&self, path: &Path) -> io::Result<()> {

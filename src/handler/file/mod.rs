@@ -27,7 +27,8 @@ use layout::Layout;
 use roller::Roller;
 pub(super) use store::{Disk, Store};
 
-use super::{Setup, sequential};
+use super::Setup;
+use super::sequential::{self, Threads};
 use crate::config::{Bytes, Setting, Table, Value};
 use crate::model::{Acks, BoxFuture, Destination, Failure, Limits, Opened, Problem, Stream};
 use crate::record::{Column, Encoding, LineEncoder, Record};
@@ -185,6 +186,7 @@ pub(super) struct Archive {
     table: Option<Arc<parquet::Table>>,
     /// Why its columns cannot be used.
     fault: Option<Problem>,
+    threads: Threads,
 }
 
 impl Archive {
@@ -199,7 +201,13 @@ impl Archive {
             .as_ref()
             .err()
             .map(|error| Problem::fatal(format!("its columns cannot be used: {error}")));
-        Self { output: output.clone(), store, table: table.ok().flatten(), fault }
+        Self {
+            output: output.clone(),
+            store,
+            table: table.ok().flatten(),
+            fault,
+            threads: Threads::default(),
+        }
     }
 
     #[cfg(not(feature = "parquet"))]
@@ -208,7 +216,7 @@ impl Archive {
             .parquet
             .as_ref()
             .map(|_| Problem::fatal("this build lacks the feature `parquet`"));
-        Self { output: output.clone(), store, fault }
+        Self { output: output.clone(), store, fault, threads: Threads::default() }
     }
 
     fn cannot_write(&self, error: &io::Error) -> Problem {
@@ -225,8 +233,7 @@ impl Archive {
         let this = self.clone();
         Box::pin(async {
             self.fault.clone().map_or(Ok(()), Err)?;
-            let ended = tokio::task::spawn_blocking(|| act(this)).await;
-            ended.unwrap_or_else(|error| Err(Problem::lasting(error.to_string())))
+            self.threads.run(|| act(this)).await
         })
     }
 }
@@ -239,8 +246,9 @@ impl Destination for Archive {
     fn open(&self, stream: &Stream, acks: Acks) -> BoxFuture<'_, Result<Opened, Problem>> {
         let stream = stream.clone();
         self.on_thread(move |this| {
+            let threads = this.threads.clone();
             let (roller, next_offset) = Roller::open(this, stream, acks.clone())?;
-            Ok(sequential::opened(roller, acks, next_offset))
+            Ok(sequential::opened(roller, threads, acks, next_offset))
         })
     }
 
@@ -253,8 +261,7 @@ impl Destination for Archive {
     fn preview(&self, stream: &Stream, records: &[Record]) -> Result<String, Failure> {
         #[cfg(feature = "parquet")]
         if let Some(table) = &self.table {
-            records.iter().try_for_each(|record| table.admit(record))?;
-            return Ok(LineEncoder::new(Encoding::Value, stream.format).preview(records)?);
+            return records.iter().map(|record| Ok(table.preview(record)?)).collect();
         }
         Ok(LineEncoder::new(self.output.encoding, stream.format).preview(records)?)
     }

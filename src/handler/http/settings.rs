@@ -229,7 +229,9 @@ impl HttpOutput {
             output.set_method(method).ok()?;
         }
         for (name, value) in table.table("headers").map(Table::entries).unwrap_or_default() {
-            if let Some(Err((problem, fix))) = value.text().map(|text| output.header(name, &text)) {
+            if let Some(Err((problem, fix))) =
+                value.template().map(|text| output.header(name, &text))
+            {
                 value.mistake(problem, fix);
             }
         }

@@ -82,7 +82,7 @@ impl Templates {
             let unfit = |_| {
                 Failure::reject(format_args!("the header `{name}` would hold a control character"))
             };
-            let mut value = HeaderValue::try_from(text).map_err(unfit)?;
+            let mut value = HeaderValue::from_bytes(text.as_bytes()).map_err(unfit)?;
             value.set_sensitive(template.texts.iter().any(|text| !text.is_empty()));
             headers.insert(name, value);
         }

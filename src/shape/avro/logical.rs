@@ -2,23 +2,12 @@
 
 use std::io::Write;
 
-use jiff::civil::Time;
-use jiff::fmt::temporal::DateTimePrinter;
-use jiff::tz::Offset;
-use jiff::{SignedDuration, Timestamp};
+use jiff::SignedDuration;
 
-use super::{Read, append_number};
+use crate::shape::scalars::{self, Clock, Read, append_number};
 
-const MOST_BYTES: usize = 1024;
+const MOST_BYTES: usize = 512;
 const MOST_PLACES: i64 = 1000;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Clock {
-    Date,
-    TimeOfDay,
-    Instant,
-    Local,
-}
 
 /// A date counts days, and all else `per_second`ths of a second. What no calendar has, such as the
 /// largest long for "never", stays a number.
@@ -32,40 +21,30 @@ pub(super) fn append_time(clock: Clock, count: i64, per_second: i64, out: &mut V
     let is_sound = clock != Clock::TimeOfDay || (0..86_400).contains(&seconds);
     let since =
         SignedDuration::from_secs(seconds).saturating_add(SignedDuration::from_nanos(nanos));
-    // A civil time reaches the last day of 9999, which an instant does not.
-    let time = Offset::UTC.to_datetime(Timestamp::UNIX_EPOCH).checked_add(since);
-    let Some(time) = time.ok().filter(|time| is_sound && time.year() >= 0) else {
-        return append_number(count, out);
-    };
-    out.push(b'"');
-    let (printer, day_time): (_, Time) = (DateTimePrinter::new(), time.time());
-    match clock {
-        Clock::Date => printer.print_date(&time.date(), &mut *out),
-        Clock::TimeOfDay => printer.print_time(&day_time, &mut *out),
-        Clock::Instant | Clock::Local => printer.print_datetime(&time, &mut *out),
+    if !is_sound || scalars::append_time(clock, since, out).is_none() {
+        append_number(count, out);
     }
-    .expect("a Vec takes any write");
-    out.extend_from_slice(if clock == Clock::Instant { b"Z\"" } else { b"\"" });
 }
 
 /// The digits of a magnitude of any size, whose bytes are big-endian.
 fn long_digits(mut magnitude: Vec<u8>) -> String {
-    let mut digits = Vec::new();
-    while magnitude.iter().any(|byte| *byte != 0) || digits.is_empty() {
-        let remainder = magnitude.iter_mut().fold(0, |carry, byte| {
-            let dividend = carry * 256 + u32::from(*byte);
-            *byte = (dividend / 10) as u8;
-            dividend % 10
-        });
-        digits.push(char::from(b'0' + remainder as u8));
+    const GROUP: u64 = 10u64.pow(16);
+    let mut groups = Vec::new();
+    while magnitude.iter().any(|byte| *byte != 0) {
+        groups.push(magnitude.iter_mut().fold(0, |carry, byte| {
+            let dividend = carry * 256 + u64::from(*byte);
+            *byte = (dividend / GROUP) as u8;
+            dividend % GROUP
+        }));
     }
-    digits.into_iter().rev().collect()
+    let first = groups.pop().unwrap_or(0).to_string();
+    groups.iter().rev().fold(first, |digits, group| digits + &format!("{group:016}"))
 }
 
 /// `bytes` are a big-endian two's complement.
 pub(super) fn append_decimal(bytes: &[u8], scale: i64, out: &mut Vec<u8>) -> Read<()> {
     if bytes.len() > MOST_BYTES {
-        return Err("it is a decimal of over 1,024 bytes");
+        return Err("it is a decimal of over 512 bytes");
     }
     let is_negative = bytes.first().is_some_and(|byte| *byte >= 0x80);
     let (mut buffer, long) = (itoa::Buffer::new(), std::cell::OnceCell::new());

@@ -7,15 +7,14 @@ mod tests;
 
 use std::sync::Arc;
 
-use base64::Engine;
 use schema::{Avro, Node};
 
+use super::scalars::{
+    MOST_DEPTH, Read, TOO_DEEP, TOO_LARGE, TRUNCATED, append_base64, append_float, append_number,
+    append_text, explain,
+};
 use super::schema::Schema;
 use crate::record::{Column, Format, MAX_BYTES, append_string};
-
-/// Within what all readers of JSON here take.
-const MOST_DEPTH: usize = 256;
-const TRUNCATED: &str = "it is cut short";
 
 pub(super) fn parse(
     text: &str,
@@ -29,22 +28,6 @@ struct Reader<'a> {
     rest: &'a [u8],
     /// After a failure, the fields around it, from the inside out.
     fields: Vec<&'a str>,
-}
-
-type Read<T> = Result<T, &'static str>;
-
-fn append_number(number: impl itoa::Integer, out: &mut Vec<u8>) {
-    out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
-}
-
-/// JSON has no numbers for those that are not finite.
-fn append_float(number: impl serde::Serialize + Into<f64> + Copy, out: &mut Vec<u8>) {
-    match number.into() {
-        f64::INFINITY => out.extend_from_slice(b"\"Infinity\""),
-        f64::NEG_INFINITY => out.extend_from_slice(b"\"-Infinity\""),
-        other if other.is_nan() => out.extend_from_slice(b"\"NaN\""),
-        _ => serde_json::to_writer(out, &number).expect("a Vec takes any write"),
-    }
 }
 
 impl<'a> Reader<'a> {
@@ -86,7 +69,7 @@ impl<'a> Reader<'a> {
 
     #[inline]
     fn string(&mut self, out: &mut Vec<u8>) -> Read<()> {
-        append_string(self.bytes(None)?, out).then_some(()).ok_or("it is not UTF-8")
+        append_text(self.bytes(None)?, out)
     }
 
     fn pick<T>(&mut self, choices: &'a [T]) -> Read<&'a T> {
@@ -125,9 +108,9 @@ impl<'a> Reader<'a> {
 
     fn value(&mut self, node: usize, depth: usize, out: &mut Vec<u8>) -> Read<()> {
         if depth > MOST_DEPTH {
-            return Err("it is nested more than 256 levels deep");
+            return Err(TOO_DEEP);
         } else if out.len() > MAX_BYTES {
-            return Err("as JSON it is over the limit of 32 MiB");
+            return Err(TOO_LARGE);
         }
         match &self.schema.nodes[node] {
             Node::Null => out.extend_from_slice(b"null"),
@@ -141,12 +124,7 @@ impl<'a> Reader<'a> {
             Node::Float => append_float(f32::from_le_bytes(self.array()?), out),
             Node::Double => append_float(f64::from_le_bytes(self.array()?), out),
             Node::String => self.string(out)?,
-            Node::Bytes(size) => {
-                _ = append_string(
-                    base64::engine::general_purpose::STANDARD.encode(self.bytes(*size)?).as_bytes(),
-                    out,
-                )
-            }
+            Node::Bytes(size) => append_base64(self.bytes(*size)?, out),
             Node::Enum(symbols) => out.extend_from_slice(self.pick(symbols)?.as_bytes()),
             Node::Union(branches) => {
                 let branch = *self.pick(branches)?;
@@ -203,20 +181,16 @@ impl Schema for Avro {
         // Confluent's serializers write a value that is only bytes without its length.
         let read = match self.nodes[self.root] {
             Node::Bytes(None) if is_framed => {
-                append_string(
-                    base64::engine::general_purpose::STANDARD.encode(payload).as_bytes(),
-                    out,
-                );
+                append_base64(payload, out);
                 return Ok(());
             }
             _ => reader.value(self.root, 0, out),
         };
-        reader.fields.reverse();
+
         match (read, reader.rest.len()) {
             (Ok(()), 0) => Ok(()),
             (Ok(()), left) => Err(format!("{left} bytes follow its end, so it has another schema")),
-            (Err(why), _) if reader.fields.is_empty() => Err(why.into()),
-            (Err(why), _) => Err(format!("at the field `{:.200}`, {why}", reader.fields.join("."))),
+            (Err(why), _) => Err(explain(why, reader.fields)),
         }
     }
 

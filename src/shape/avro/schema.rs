@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use serde_json::{Map, Value, json};
 
-use super::logical::Clock;
 use crate::record::ColumnType;
+use crate::shape::scalars::Clock;
 
 pub(super) struct Field {
     pub name: String,

@@ -28,7 +28,7 @@ pub struct Hit {
 
 impl Hit {
     pub fn header(&self, name: &str) -> Option<&str> {
-        self.head.headers.get(name).map(|value| value.to_str().unwrap())
+        self.head.headers.get(name).map(|value| str::from_utf8(value.as_bytes()).unwrap())
     }
 }
 

@@ -1,17 +1,15 @@
 //! A column's values in a plain form, in which they wait for their row group: for each row a zero
 //! for null, or a one and the value's bytes.
 
-use std::borrow::Cow;
-
-use base64::Engine;
 use bytes::{Buf, Bytes};
+use jiff::SignedDuration;
 use jiff::civil::Date;
 use parquet::basic::{LogicalType, TimeUnit, Type as Physical};
 use parquet::column::writer::{ColumnWriter, ColumnWriterImpl};
 use parquet::data_type::{ByteArray, DataType};
 use parquet::errors::Result as Written;
 
-use crate::record::scalar::{self, Misfit, NO_NUMBER, NO_TIMESTAMP, OUT_OF_RANGE};
+use crate::record::scalar::{self, Misfit, NO_TIMESTAMP, OUT_OF_RANGE, float};
 use crate::record::{ColumnType, append_compact};
 
 const EPOCH: Date = jiff::civil::date(1970, 1, 1);
@@ -52,26 +50,9 @@ pub(super) fn types_of(kind: ColumnType) -> (Physical, Option<LogicalType>) {
     }
 }
 
-/// A string without its quotes, or a number or a truth value as it is written.
-#[inline]
-fn text_of(json: &str) -> Result<Cow<'_, str>, Misfit> {
-    match json.as_bytes() {
-        [b'{' | b'[', ..] => Err("it is an object or a list, which needs the type `json`"),
-        [b'"', inner @ .., _] if memchr::memchr(b'\\', inner).is_none() => {
-            Ok(json[1..json.len() - 1].into())
-        }
-        [b'"', ..] => {
-            serde_json::from_str::<String>(json).map(Into::into).map_err(|_| "it is no Unicode")
-        }
-        _ => Ok(json.into()),
-    }
-}
-
-fn float<T: std::str::FromStr + Into<f64> + Copy>(text: &str) -> Result<T, Misfit> {
-    let number: T = text.parse().map_err(|_| NO_NUMBER)?;
-    let has_overflowed =
-        number.into().is_infinite() && text.ends_with(|it: char| it.is_ascii_digit());
-    if has_overflowed { Err(OUT_OF_RANGE) } else { Ok(number) }
+/// Rounded down, since rounding up could reach the next day.
+fn micros(time: SignedDuration) -> [u8; 8] {
+    (time.as_secs() * 1_000_000 + i64::from(time.subsec_nanos()).div_euclid(1000)).to_le_bytes()
 }
 
 fn exact(text: &str, scale: u8, why_not: Misfit) -> Result<i128, Misfit> {
@@ -79,12 +60,13 @@ fn exact(text: &str, scale: u8, why_not: Misfit) -> Result<i128, Misfit> {
     is_exact.then_some(number).ok_or(why_not)
 }
 
-fn append_sized(out: &mut Vec<u8>, append: impl FnOnce(&mut Vec<u8>)) {
+fn append_sized<T>(out: &mut Vec<u8>, append: impl FnOnce(&mut Vec<u8>) -> T) -> T {
     let start = out.len();
     out.extend_from_slice(&[0; 4]);
-    append(out);
+    let result = append(out);
     let len = (out.len() - start - 4) as u32;
     out[start..start + 4].copy_from_slice(&len.to_le_bytes());
+    result
 }
 
 /// After an error, `out` may hold a part of it.
@@ -97,13 +79,16 @@ pub(super) fn append(kind: ColumnType, json: &str, out: &mut Vec<u8>) -> Result<
             append_sized(out, |out| append_compact(json.as_bytes(), out));
             return Ok(());
         }
-        _ => &*text_of(json)?,
+        _ if json.starts_with(['{', '[']) => {
+            return Err("it is an object or a list, which needs the type `json`");
+        }
+        _ => &*scalar::text_of(json)?,
     };
     // A number could count anything, and one of eight digits would pass for a date.
     let time = || {
         json.starts_with('"')
             .then_some(text)
-            .ok_or("it is no text; for a number, `select` a `timestamp(…)`")
+            .ok_or("it is no text; `select` a timestamp for a number, as docs/expressions.md shows")
     };
     let since_epoch = || scalar::time_since(EPOCH, time()?).ok_or(NO_TIMESTAMP);
     let mut put = |bytes: &[u8]| out.extend_from_slice(bytes);
@@ -121,7 +106,8 @@ pub(super) fn append(kind: ColumnType, json: &str, out: &mut Vec<u8>) -> Result<
         ColumnType::Float => put(&float::<f32>(text)?.to_le_bytes()),
         ColumnType::Double => put(&float::<f64>(text)?.to_le_bytes()),
         ColumnType::Decimal { precision, scale } => {
-            match exact(text, scale, "it has more digits after the point")? {
+            match exact(text, scale, "it has more digits after the point than the decimal's scale")?
+            {
                 number if number.unsigned_abs() >= 10u128.saturating_pow(precision.into()) => {
                     return Err(OUT_OF_RANGE);
                 }
@@ -130,22 +116,15 @@ pub(super) fn append(kind: ColumnType, json: &str, out: &mut Vec<u8>) -> Result<
             }
         }
         ColumnType::Date => put(&scalar::days_since(EPOCH, time()?)?.to_le_bytes()),
-        ColumnType::Time => put(&scalar::micros_of_day(time()?)?.to_le_bytes()),
-        ColumnType::Timestamp | ColumnType::LocalTimestamp => {
-            put(&scalar::micros(since_epoch()?).to_le_bytes())
-        }
+        ColumnType::Time => put(&micros(scalar::time_of_day(time()?)?)),
+        ColumnType::Timestamp | ColumnType::LocalTimestamp => put(&micros(since_epoch()?)),
         ColumnType::TimestampNanos => {
             put(&i64::try_from(since_epoch()?.as_nanos()).map_err(|_| OUT_OF_RANGE)?.to_le_bytes())
         }
         ColumnType::String | ColumnType::Json => {
             append_sized(out, |out| out.extend_from_slice(text.as_bytes()))
         }
-        ColumnType::Bytes => {
-            let bytes = base64::engine::general_purpose::STANDARD
-                .decode(text)
-                .map_err(|_| "it is no base64")?;
-            append_sized(out, |out| out.extend_from_slice(&bytes));
-        }
+        ColumnType::Bytes => append_sized(out, |out| scalar::append_bytes(json, out))?,
     }
     Ok(())
 }

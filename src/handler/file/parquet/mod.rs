@@ -129,9 +129,16 @@ impl Table {
         Ok(grown)
     }
 
-    /// Finds out whether the record would fit.
-    pub fn admit(&self, record: &Record) -> Result<(), BadValue> {
-        self.append(record, &mut vec![Vec::new(); self.columns.len()]).map(drop)
+    /// The record's row, as a line of JSON.
+    pub fn preview(&self, record: &Record) -> Result<String, BadValue> {
+        self.append(record, &mut vec![Vec::new(); self.columns.len()])?;
+        let mut fields = Vec::new();
+        split_object(record.value().unwrap_or_default(), &mut fields)?;
+        let cell = |Column { name, .. }: &Column| {
+            let json = fields.iter().rfind(|it| it.0 == **name).map_or("null", |it| it.1);
+            format!("{}:{json}", serde_json::json!(name))
+        };
+        Ok(format!("{{{}}}\n", Vec::from_iter(self.columns.iter().map(cell)).join(",")))
     }
 }
 

@@ -8,11 +8,10 @@ pub(crate) use time::MICROS_SINCE_1970;
 
 use std::borrow::Cow;
 
-use base64::Engine;
 use tokio_postgres::types::{Kind as Family, Type};
 
 use super::EpochUnit;
-use crate::record::scalar::{self, Misfit, NO_NUMBER, OUT_OF_RANGE};
+use crate::record::scalar::{self, Misfit, OUT_OF_RANGE, float};
 
 pub(super) enum Kind {
     Boolean,
@@ -118,13 +117,12 @@ impl Kind {
             Self::Uuid => out.extend_from_slice(
                 uuid::Uuid::try_parse(&text()?).map_err(|_| "it is no UUID")?.as_bytes(),
             ),
-            Self::Bytes => {
-                let decoded = base64::engine::general_purpose::STANDARD.decode_vec(&*text()?, out);
-                decoded.ok().filter(|()| json.starts_with('"')).ok_or("it is not base64")?;
-            }
+            Self::Bytes => scalar::append_bytes(json, out)?,
             Self::Date | Self::Time if !json.starts_with('"') => return Err("it is not text"),
             Self::Date => out.extend_from_slice(&time::date(&text()?)?.to_be_bytes()),
-            Self::Time => out.extend_from_slice(&scalar::micros_of_day(&text()?)?.to_be_bytes()),
+            Self::Time => {
+                out.extend_from_slice(&time::micros(scalar::time_of_day(&text()?)?).to_be_bytes())
+            }
             Self::Timestamp(unit) => {
                 let micros = if json.starts_with('"') {
                     time::timestamp(&text()?)
@@ -139,22 +137,10 @@ impl Kind {
     }
 }
 
-/// A string's text, and any other value as it is written.
 #[inline]
 fn text_of(json: &str) -> Result<Cow<'_, str>, Misfit> {
-    let Some(inner) = json.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) else {
-        return Ok(json.into());
-    };
-    if memchr::memchr(b'\\', inner.as_bytes()).is_none() {
-        return Ok(inner.into());
+    match scalar::text_of(json)? {
+        Cow::Owned(text) if text.contains('\0') => Err("it holds a NUL character"),
+        text => Ok(text),
     }
-    let text: String = serde_json::from_str(json).map_err(|_| "it holds half a surrogate pair")?;
-    if text.contains('\0') { Err("it holds a NUL character") } else { Ok(text.into()) }
-}
-
-fn float<T: std::str::FromStr + Into<f64> + Copy>(text: &str) -> Result<T, Misfit> {
-    let number: T = text.parse().map_err(|_| NO_NUMBER)?;
-    let has_overflowed =
-        number.into().is_infinite() && text.ends_with(|it: char| it.is_ascii_digit());
-    if has_overflowed { Err(OUT_OF_RANGE) } else { Ok(number) }
 }

@@ -19,7 +19,7 @@ fn infinity<T>(text: &str, least: T, most: T) -> Option<T> {
 
 #[inline]
 pub(super) fn timestamp(text: &str) -> Result<i64, Misfit> {
-    let micros = scalar::time_since(EPOCH, text).map(scalar::micros);
+    let micros = scalar::time_since(EPOCH, text).map(self::micros);
     micros.or_else(|| infinity(text, i64::MIN, i64::MAX)).ok_or(scalar::NO_TIMESTAMP)
 }
 
@@ -42,4 +42,9 @@ pub(super) fn epoch(number: &str, unit: Option<EpochUnit>) -> Result<i64, Misfit
 
 pub(super) fn date(text: &str) -> Result<i32, Misfit> {
     scalar::days_since(EPOCH, text).or_else(|why| infinity(text, i32::MIN, i32::MAX).ok_or(why))
+}
+
+/// To the nearest, as the server rounds.
+pub(super) fn micros(time: jiff::SignedDuration) -> i64 {
+    time.as_secs() * 1_000_000 + i64::from(time.subsec_nanos() + 500).div_euclid(1000)
 }

@@ -1,26 +1,27 @@
 //! Protobuf, to the JSON that its own specification lays down, but with the schema's field names,
 //! with default values shown, and with 64-bit integers as numbers.
 
+mod plan;
+mod reader;
+#[cfg(test)]
+mod tests;
+
 use std::collections::BTreeMap;
-use std::io::{self, Write};
 use std::path::Path;
 use std::sync::Arc;
 
-use prost_reflect::prost::encoding::{DecodeContext, decode_key, decode_varint, skip_field};
-use prost_reflect::{DynamicMessage, FileDescriptor, Kind, MessageDescriptor, SerializeOptions};
+use plan::Plans;
+use prost_reflect::prost::encoding::decode_varint;
+use prost_reflect::{FileDescriptor, Kind, MessageDescriptor};
 use protox::file::{
     ChainFileResolver, File, FileResolver, GoogleFileResolver, IncludeFileResolver,
 };
 
 use super::SchemaFile;
 use super::schema::Schema;
-use crate::record::{Column, ColumnType, Format, MAX_BYTES};
+use crate::record::{Column, ColumnType, Format};
 
 const ROOT: &str = "kollector-root.proto";
-const OPTIONS: SerializeOptions = SerializeOptions::new()
-    .use_proto_field_name(true)
-    .skip_default_fields(false)
-    .stringify_64_bit_integers(false);
 
 /// A registry has these built in, and so lists no reference for them.
 #[rustfmt::skip]
@@ -55,6 +56,9 @@ struct Protobuf {
     file: FileDescriptor,
     /// That of a payload that names none.
     usual: MessageDescriptor,
+    plans: Plans,
+    /// The plan of the file's first message.
+    first: usize,
 }
 
 fn compile(
@@ -70,10 +74,14 @@ fn compile(
         BUILT_IN.map(|(name, text)| (name.into(), format!("syntax = 'proto3'; {text}"))).into(),
     ));
     let mut compiler = protox::Compiler::with_file_resolver(files);
-    compiler.open_file(ROOT).map_err(|error| format!("{error:?}").replace(ROOT, "line"))?;
+    // Only the `Debug` form has the line.
+    compiler
+        .open_file(ROOT)
+        .map_err(|error| format!("{error:?}").replace(&format!("{ROOT}:"), "at line "))?;
     let file = compiler.descriptor_pool().get_file_by_name(ROOT).ok_or("it is empty")?;
     let usual = file.messages().next().ok_or("it has no message")?;
-    Ok(Protobuf { file, usual })
+    let plans = Plans::new(file.parent_pool());
+    Ok(Protobuf { first: plans.by_name[usual.full_name()], plans, file, usual })
 }
 
 pub(super) fn parse(
@@ -91,53 +99,6 @@ pub(super) fn parse_file(text: &str, file: &SchemaFile) -> Result<Arc<dyn Schema
             .ok_or_else(|| format!("it has no message `{name}`; give the name with its package"))?;
     }
     Ok(Arc::new(schema))
-}
-
-/// Defaults can make JSON far larger than its payload.
-struct Bounded<'a>(&'a mut Vec<u8>);
-
-impl Write for Bounded<'_> {
-    #[inline]
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        if self.0.len() > MAX_BYTES {
-            Err(io::Error::other("as JSON it is over the limit of 32 MiB"))
-        } else {
-            self.0.write(bytes)
-        }
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
-fn append_json(
-    message: &MessageDescriptor,
-    payload: &[u8],
-    out: &mut Vec<u8>,
-) -> Result<(), String> {
-    let message =
-        DynamicMessage::decode(message.clone(), payload).map_err(|error| error.to_string())?;
-    let written =
-        message.serialize_with_options(&mut serde_json::Serializer::new(Bounded(out)), &OPTIONS);
-    written.map_err(|error| error.to_string())
-}
-
-/// The library does not say, so each field is tried alone.
-#[cold]
-fn faulty_field(message: &MessageDescriptor, mut rest: &[u8]) -> Option<String> {
-    loop {
-        let start = rest;
-        let (number, wire_type) = decode_key(&mut rest).ok()?;
-        let is_whole = skip_field(wire_type, number, &mut rest, DecodeContext::default()).is_ok();
-        if !is_whole
-            || append_json(message, &start[..start.len() - rest.len()], &mut Vec::new()).is_err()
-        {
-            return Some(
-                message.get_field(number).map_or(number.to_string(), |field| field.name().into()),
-            );
-        }
-    }
 }
 
 impl Protobuf {
@@ -194,11 +155,15 @@ impl Schema for Protobuf {
     }
 
     fn decode(&self, mut payload: &[u8], is_framed: bool, out: &mut Vec<u8>) -> Result<(), String> {
-        let message = if is_framed { self.message_of(&mut payload)? } else { self.usual.clone() };
-        append_json(&message, payload, out).map_err(|why| match faulty_field(&message, payload) {
-            Some(field) => format!("at the field `{field}`, {why}"),
-            None => why,
-        })
+        let index = match payload {
+            _ if !is_framed => self.plans.by_name[self.usual.full_name()],
+            [0, rest @ ..] => {
+                payload = rest;
+                self.first
+            }
+            _ => self.plans.by_name[self.message_of(&mut payload)?.full_name()],
+        };
+        reader::append_json(&self.plans, index, payload, out)
     }
 
     fn columns(&self) -> Option<Vec<Column>> {
@@ -211,63 +176,5 @@ impl Schema for Protobuf {
             Column { name: field.name().into(), kind }
         };
         Some(self.usual.fields().map(column).collect())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn faults_name_their_field() {
-        let text = "syntax = 'proto3'; import 'confluent/meta.proto'; import 'google/type/date.proto';
-            message A { int32 n = 1 [(confluent.field_meta) = { doc: 'x' }]; string s = 2; A a = 3; google.type.Date d = 4; }";
-        let schema = parse(text, &[]).unwrap();
-        let nested = (0..120).fold(Vec::new(), |inner: Vec<u8>, _| {
-            [&[0x1a, inner.len() as u8 | 0x80, (inner.len() >> 7) as u8][..], &inner].concat()
-        });
-        for (payload, words) in [
-            (&[0, 8, 1, 0x12, 0xff, 0xff, 0xff, 0xff, 0x0f][..], "`s`"),
-            (&[0, 0x12, 1, 0xff], "`s`"),
-            (&[0, 0x0a, 0], "`n`"),
-            (&[&[0][..], &nested].concat(), "`a`"),
-            (&[2, 2], "names a message"),
-        ] {
-            let error = schema.decode(payload, true, &mut Vec::new()).unwrap_err();
-            assert!(error.contains(words), "{error}");
-        }
-        assert!(
-            parse("syntax = 'proto3';\nmessage A { nothing n = 1; }", &[])
-                .err()
-                .unwrap()
-                .contains("line:2")
-        );
-    }
-
-    fn decoded(schema: &dyn Schema, payload: &[u8]) -> Result<String, String> {
-        let mut json = Vec::new();
-        schema.decode(payload, true, &mut json).map(|()| String::from_utf8(json).unwrap())
-    }
-
-    #[test]
-    fn a_nested_message_that_serializers_number_differently_is_never_guessed() {
-        let text = "syntax = 'proto3'; message Outer { map<int32, int32> m = 1; message A { int32 a = 1; } message B { int32 b = 1; } }";
-        let [first, second, third] = [0, 2, 4].map(|index| [4, 0, index, 8, 7]);
-        let schema = parse(text, &[]).unwrap();
-        assert_eq!(decoded(&*schema, &first).unwrap(), r#"{"a":7}"#);
-        assert_eq!(decoded(&*schema, &third).unwrap(), r#"{"b":7}"#);
-        assert!(decoded(&*schema, &second).unwrap_err().contains("number differently"));
-        let file = SchemaFile { message: Some("Outer.B".into()), ..SchemaFile::new("") };
-        assert_eq!(decoded(&*parse_file(text, &file).unwrap(), &second).unwrap(), r#"{"b":7}"#);
-    }
-
-    #[test]
-    fn maps_are_read_as_older_registries_spell_them() {
-        let text = "syntax = 'proto3'; message Outer { repeated .Outer.MEntry m = 1;
-            message MEntry { option map_entry = true; int32 key = 1; int32 value = 2; } }";
-        assert_eq!(
-            decoded(&*parse(text, &[]).unwrap(), &[0, 10, 4, 8, 1, 16, 2]).unwrap(),
-            r#"{"m":{"1":2}}"#
-        );
     }
 }
