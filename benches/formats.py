@@ -89,10 +89,8 @@ class Formats:
         """It never ends, so it is timed to its last write."""
         place = self.fresh_place()
         mapping = {"order_id": "$.order_id", "who": "$.customer", "sum": "$.total"}
-        steps = [
-            {"filter": "order_id % 2 == 0 and total > 0.5"},
-            {"transform": {"mapping": mapping}},
-        ]
+        # The last runs first.
+        steps = [{"transform": {"mapping": mapping}}, {"filter": "order_id % 2 == 0 and total > 0.5"}]
         outputs: dict[str, Any] = {
             "reshape": {"file": {"path": f"{place}/lines", "format": "raw"}, "middlewares": steps},
             "parquet": {

@@ -1,6 +1,6 @@
 //! From text to a tree in which each path, such as `value.a.b`, is one variable.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use cel::common::ast::{CallExpr, EntryExpr, Expr, LiteralValue, operators};
 use cel::common::types::{CelBytes, DYN_TYPE};
@@ -19,7 +19,12 @@ const MOST_DEPTH: usize = 64;
 /// So this function, which no expression can spell, first turns the result into JSON.
 const TO_JSON: &str = "#json";
 
-pub(super) static ENV: LazyLock<Arc<Env>> = LazyLock::new(|| {
+thread_local! {
+    /// Each evaluation counts a reference to it, over which threads would contend.
+    pub(super) static ENV: Arc<Env> = environment().into();
+}
+
+fn environment() -> Env {
     let mut env = Env::stdlib().with_optional_support(true);
     for extension in [
         extensions::bindings,
@@ -40,8 +45,8 @@ pub(super) static ENV: LazyLock<Arc<Env>> = LazyLock::new(|| {
     .expect("its name is new");
     let options = RuntimeOptions::default().with_max_iterations(MOST_ITERATIONS);
     env.set_options(options.with_interrupt_check_frequency(32));
-    Arc::new(env)
-});
+    env
+}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Root {
@@ -121,7 +126,7 @@ impl Compiler {
         if text.len() > LONGEST {
             return Err(format!("is longer than {LONGEST} bytes"));
         }
-        let program = ENV.compile(text).map_err(|refused| {
+        let program = ENV.with(|env| env.compile(text)).map_err(|refused| {
             let (line, column) = refused.errors.first().map_or((1, 1), |error| error.pos);
             let line = if line > 1 { format!("line {line}, ") } else { String::new() };
             format!("is no valid CEL, at its {line}column {column}")
@@ -187,7 +192,8 @@ impl Compiler {
         let (outer, mut parts) = (self.bound.len(), Vec::new());
         match &mut expression.expr {
             Expr::Ident(name)
-                if !self.bound.contains(name) && ENV.types().find_type(name).is_none() =>
+                if !self.bound.contains(name)
+                    && ENV.with(|env| env.types().find_type(name).is_none()) =>
             {
                 let known = ROOTS.map(|(name, _)| name).join("`, `");
                 return Err(format!(
@@ -203,7 +209,7 @@ impl Compiler {
             }
             Expr::Call(call) => {
                 let name = &call.func_name;
-                let is_known = |name: &str| ENV.function(name).is_some();
+                let is_known = |name: &str| ENV.with(|env| env.function(name).is_some());
                 let target = call.target.as_deref_mut();
                 let is_qualified = target.as_ref().is_some_and(|it| matches!(&it.expr, Expr::Ident(space) if is_known(&format!("{space}.{name}"))));
                 let is_plain = name.starts_with(char::is_alphabetic) && !name.contains('@');

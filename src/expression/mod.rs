@@ -133,7 +133,8 @@ impl Expression {
     ) -> Result<(), BadValue> {
         match form {
             Form::Copied(path, computed) => match scope.json_at(&self.0.paths[*path]) {
-                Some(json) => append_compact(json.as_bytes(), out),
+                Some(json) if json.starts_with(['{', '[']) => append_compact(json.as_bytes(), out),
+                Some(scalar) => out.extend_from_slice(scalar.as_bytes()),
                 // That says why it is missing, or reads what is no JSON.
                 None => return self.append_form(computed, scope, out),
             },

@@ -1,7 +1,7 @@
 //! What expressions see of one record.
 
 use std::collections::HashMap;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use cel::common::types::{
@@ -36,11 +36,11 @@ impl<'a> Field<'a> {
             return Ok(Self::Bytes(bytes));
         }
         let mut members = Vec::with_capacity(16);
-        match bytes.trim_ascii_start().first() {
+        let text = match bytes.trim_ascii_start().first() {
             Some(b'{') => split_object(bytes, &mut members)?,
-            _ => check_json(bytes)?,
-        }
-        Ok(Self::Json(simdutf8::basic::from_utf8(bytes).map_err(BadValue::new)?, members))
+            _ => check_json(bytes).and_then(|()| str::from_utf8(bytes).map_err(BadValue::new))?,
+        };
+        Ok(Self::Json(text.trim_ascii(), members))
     }
 
     fn json_at(&self, fields: &[String]) -> Option<&'a str> {
@@ -95,7 +95,7 @@ impl<'a> Scope<'a> {
                 None => Box::new(CelOptional::none()),
             },
             _ if path.asks == Question::Nullness
-                && self.json_at(path).is_some_and(|json| json.trim_ascii() != "null") =>
+                && self.json_at(path).is_some_and(|json| json != "null") =>
             {
                 Box::new(CelBool::from(true))
             }
@@ -132,7 +132,7 @@ impl<'a> Scope<'a> {
     ) -> Result<T, BadValue> {
         let variables = Variables { scope: self, paths };
 
-        let mut context = Context::with_env(ENV.clone());
+        let mut context = Context::with_env(ENV.with(Arc::clone));
         context.set_variable_resolver(&variables);
 
         let result =
@@ -152,7 +152,7 @@ impl<'a> Scope<'a> {
             let now = Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default();
             now > *started.get_or_init(|| now) + LONGEST_LOOP
         };
-        let mut context = Context::with_env(ENV.clone());
+        let mut context = Context::with_env(ENV.with(Arc::clone));
         context.set_variable_resolver(&variables);
         context.set_interrupt(&deadline);
         match context

@@ -135,10 +135,13 @@ impl Handler {
         output: FileOutput,
         store: impl Fn() -> Arc<dyn file::Store> + Send + Sync + 'static,
     ) -> Self {
+        let (needs_columns, is_parquet) = (output.needs_columns(), output.parquet.is_some());
+        let build =
+            move |setup: &Setup<'_>| Arc::new(file::Archive::new(&output, store(), setup)) as _;
         Self {
             is_exactly_once: true,
-            needs_columns: output.needs_columns(),
-            ..Self::built_by(move |setup| Arc::new(file::Archive::new(&output, store(), setup)))
+            needs_columns,
+            ..if is_parquet { Self::copying(build) } else { Self::built_by(build) }
         }
     }
 
@@ -179,7 +182,7 @@ impl Handler {
         let name = topic.into();
         Self {
             topic: Some(name.clone()),
-            ..Self::remote(move |setup| {
+            ..Self::copying(move |setup| {
                 Arc::new(topic::Topic(TopicWriter::new(setup.cluster, &name)))
             })
         }
@@ -192,7 +195,7 @@ impl Handler {
             delete_when: output.delete_when.clone(),
             needs_every_record: !output.upsert_key.is_empty(),
             is_exactly_once: true,
-            ..Self::remote(move |setup| Arc::new(postgres::Postgres::new(&output, setup)))
+            ..Self::copying(move |setup| Arc::new(postgres::Postgres::new(&output, setup)))
         }
     }
 
@@ -217,8 +220,8 @@ impl Handler {
         }
     }
 
-    /// For one that holds copies of its records while another process takes them.
-    fn remote(build: impl Fn(&Setup<'_>) -> Arc<dyn Destination> + Send + Sync + 'static) -> Self {
+    /// For one that holds copies of its records for a while, as when another process takes them.
+    fn copying(build: impl Fn(&Setup<'_>) -> Arc<dyn Destination> + Send + Sync + 'static) -> Self {
         Self::built_by(move |setup| {
             #[cfg(feature = "mimalloc")]
             crate::allocator::return_memory_sooner();
@@ -229,7 +232,7 @@ impl Handler {
     fn serving<S: Service>(make: impl Fn(&Setup<'_>) -> S + Send + Sync + 'static) -> Self {
         Self {
             answers: true,
-            ..Self::remote(move |setup| service::destination(make(setup), setup))
+            ..Self::copying(move |setup| service::destination(make(setup), setup))
         }
     }
 

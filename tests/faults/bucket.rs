@@ -1,10 +1,6 @@
 //! What the `s3` jobs write their Parquet to, in the server of `scripts/s3`.
 
-use std::collections::HashMap;
-
-use bytes::Bytes;
 use object_store::aws::{AmazonS3, AmazonS3Builder};
-use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt};
 use parquet::file::reader::{FileReader, SerializedFileReader};
 use parquet::record::RowAccessor;
@@ -14,18 +10,12 @@ use crate::checker::Millis;
 use crate::proxy::Proxy;
 use crate::tape::{Mark, now, tape};
 
-#[derive(Default)]
-struct Swept {
-    files: HashMap<Path, Bytes>,
-    /// Whatever is listed next was published after this.
-    listed_at: Millis,
-}
-
 pub struct Bucket {
     client: AmazonS3,
     prefix: String,
     pub proxy: Proxy,
-    swept: Mutex<Swept>,
+    /// Whatever is listed next was published after this.
+    listed_at: Mutex<Millis>,
 }
 
 impl Bucket {
@@ -40,7 +30,7 @@ impl Bucket {
             client: client.build().unwrap(),
             prefix: format!("faults-{:016x}", fastrand::u64(..)),
             proxy: Proxy::to(endpoint.trim_start_matches("http://")).await,
-            swept: Mutex::default(),
+            listed_at: Mutex::default(),
         }
     }
 
@@ -54,8 +44,8 @@ impl Bucket {
 
     /// Reads and removes the published files.
     pub async fn sweep(&self) {
-        let mut swept = self.swept.lock().await;
-        let published_after = std::mem::replace(&mut swept.listed_at, now());
+        let mut listed_at = self.listed_at.lock().await;
+        let published_after = std::mem::replace(&mut *listed_at, now());
         let listing =
             self.client.list_with_delimiter(Some(&self.prefix.as_str().into())).await.unwrap();
         let mut paths = Vec::from_iter(listing.objects.into_iter().map(|it| it.location));
@@ -64,14 +54,6 @@ impl Bucket {
         for path in paths {
             let bytes = self.client.get(&path).await.unwrap().bytes().await.unwrap();
             self.client.delete(&path).await.unwrap();
-            // Had the first been left in place, this would only have replaced it by itself.
-            if swept
-                .files
-                .insert(path, Bytes::copy_from_slice(&bytes))
-                .is_some_and(|first| first == bytes)
-            {
-                continue;
-            }
             for row in SerializedFileReader::new(bytes).unwrap().get_row_iter(None).unwrap() {
                 let [stream, number] =
                     [0, 1].map(|column| row.as_ref().unwrap().get_long(column).unwrap());

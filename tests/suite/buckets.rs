@@ -35,7 +35,8 @@ async fn each_record_is_stored_once_through_lost_answers_an_outage_and_kills() {
         sent += 1000;
         sent
     };
-    let steps: [&[u8]; 4] = [b".staged-", b"if-none-match", b"x-amz-copy-source", b"DELETE "];
+    let steps: [&[u8]; 5] =
+        [b"partNumber=", b".staged-", b"if-none-match", b"<CompleteMultipartUpload", b"DELETE "];
     for step in steps {
         let service = site.spawn("run");
         for fault in [Fault::LoseAnswerTo(step), Fault::FreezeAfter(step)] {

@@ -30,16 +30,48 @@ async fn commit_metadata_of_version_1() {
     assert_eq!(attempts, [(5, 4), (9, 5), (10, 1), (11, 1), (12, 1), (17, 1), (18, 1), (19, 1)]);
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn a_manifest_of_version_1_with_its_publish_interrupted() {
-    let (topic, sample) = topic_with(include_str!("../samples/manifest-1.json")).await;
-    let (root, id) = (tempfile::tempdir().unwrap(), topic.commits_of(&topic.group())().remove(0).1);
-    let id = id.split(':').nth(1).unwrap();
-    let mut tag = flate2::Crc::new();
+fn state_folder(topic: &Topic) -> String {
+    let metadata = topic.commits_of(&topic.group())().remove(0).1;
+    let (id, mut tag) = (metadata.split(':').nth(1).unwrap(), flate2::Crc::new());
     tag.update(
         format!("{}/{}/{}", topic.group(), topic.name, id.trim_start_matches('0')).as_bytes(),
     );
-    let state = root.path().join(format!(".kollector/.{id}-0-{:08x}", tag.sum()));
+    format!(".kollector/.{id}-0-{:08x}", tag.sum())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_ticket_of_version_1_is_redeemed_and_an_aborted_one_is_never_passed_over() {
+    use object_store::ObjectStoreExt;
+    use object_store::multipart::MultipartStore;
+
+    for is_aborted in [false, true] {
+        let (topic, manifest) = topic_with(include_str!("../samples/manifest-1.json")).await;
+        let (bucket, state) = (Bucket::new(), state_folder(&topic));
+        let (client, file) = (bucket.client(), bucket.key("day/left.jsonl"));
+        let upload = client.create_multipart(&file).await.unwrap();
+        let part = client.put_part(&file, &upload, 0, "counts\n".into()).await.unwrap();
+        let ticket = include_str!("../samples/ticket-1.json")
+            .replace("UPLOAD", &upload)
+            .replace("ETAG", &format!("{:?}", part.content_id));
+        for (name, text) in [(".manifest-5", manifest), (".staged-4-00000000000000bb", ticket)] {
+            client.put(&bucket.key(&format!("{state}/{name}")), text.into()).await.unwrap();
+        }
+        let site = Site::with(&topic, &brokers(), "", &bucket.handler(""));
+        if is_aborted {
+            client.abort_multipart(&file, &upload).await.unwrap();
+            site.run("run --until-drained").await.assert(1, "nor its upload is there");
+        } else {
+            site.run("run --until-drained").await.assert(0, "");
+            assert_eq!(client.get(&file).await.unwrap().bytes().await.unwrap(), "counts\n");
+        }
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_manifest_of_version_1_with_its_publish_interrupted() {
+    let (topic, sample) = topic_with(include_str!("../samples/manifest-1.json")).await;
+    let root = tempfile::tempdir().unwrap();
+    let state = root.path().join(state_folder(&topic));
     fs::create_dir_all(&state).unwrap();
     fs::write(state.join(".manifest-5"), sample).unwrap();
     fs::write(state.join(".staged-4-00000000000000bb"), "counts\n").unwrap();

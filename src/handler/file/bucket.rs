@@ -1,5 +1,6 @@
-//! The `s3` handler's settings, and its bucket as a store. Files are staged in the system's
-//! temporary folder, and uploaded when they are sealed.
+//! A bucket as a store. A file is staged in the system's temporary folder, and when it is sealed its
+//! parts are uploaded to its own key. It stays unseen until that upload is completed, so in place
+//! of the staged file the bucket holds a ticket for the upload.
 
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::FileExt;
@@ -7,118 +8,44 @@ use std::path::{Component, Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use jiff::Timestamp;
 use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey, S3ConditionalPut};
+use object_store::multipart::{MultipartStore, PartId};
 use object_store::path::Path as Key;
-use object_store::{
-    ClientConfigKey, MultipartUpload, ObjectStore, ObjectStoreExt, PutMode, PutPayload, RetryConfig,
-};
+use object_store::{ObjectStore, ObjectStoreExt, PutMode, RetryConfig};
+use serde::{Deserialize, Serialize};
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 
-use super::FileOutput;
+use super::S3Output;
 use super::store::{Staged, Store};
-use crate::config::{Secrets, Table};
-use crate::model::{Problem, with_causes};
+use crate::config::Secrets;
+use crate::model::with_causes;
 
 /// S3 wants at least 5 MiB.
 const PART_BYTES: usize = 8 << 20;
-/// A file is published by copying it, which S3 does for up to 5 GiB.
-const LARGEST_FILE: usize = 4 << 30;
 /// Of all uploads together.
-static UPLOAD_KIB: Semaphore = Semaphore::const_new((3 * PART_BYTES) >> 10);
+static UPLOAD_KIB: Semaphore = Semaphore::const_new((4 * PART_BYTES) >> 10);
 
-/// The settings of [`Handler::s3`](crate::Handler::s3). What is not set here comes from AWS's
-/// environment variables. Its `Debug` form shows no secret.
-///
-/// ```
-/// use kollector::{Compression, Handler, S3Output};
-///
-/// let mut output = S3Output::new("s3://lake/orders/date={date}")?;
-/// output.files.compression = Compression::Zstd;
-/// let handler = Handler::s3(output);
-/// # Ok::<(), kollector::Problem>(())
-/// ```
-#[derive(Clone)]
-pub struct S3Output {
-    bucket: String,
-    /// What the files hold, and when they are sealed.
-    pub files: FileOutput,
-    /// The URL of a store other than Amazon's.
-    pub endpoint: Option<String>,
-    /// The bucket's region.
-    pub region: Option<String>,
-    /// An access key's id and its secret.
-    pub keys: Option<(String, String)>,
-}
+const VERSION: u32 = 1;
+/// A bucket's rules wait a day at least before they abort an upload. So a younger one that is gone
+/// was completed, even if its file has since been moved.
+const SURELY_UNABORTED_SECONDS: i64 = 12 * 3600;
 
-impl S3Output {
-    /// `url` is like `s3://bucket/prefix`, with the placeholders of [`FileOutput::new`].
-    ///
-    /// # Errors
-    /// If it is malformed.
-    pub fn new(url: &str) -> Result<Self, Problem> {
-        Self::at(url).map_err(|why| Problem::fatal(format!("the URL {why}")))
-    }
-
-    fn at(url: &str) -> Result<Self, &'static str> {
-        let rest = url.trim().strip_prefix("s3://").ok_or("does not start with s3://")?;
-        let (bucket, prefix) = rest.split_once('/').unwrap_or((rest, ""));
-        if !crate::model::is_valid_name(bucket) {
-            return Err("names no bucket");
-        }
-        Key::parse(prefix).map_err(|_| "holds an empty name, `.`, `..` or a control character")?;
-        let files = FileOutput::within(Path::new(""), &format!("./{prefix}"))?;
-        Ok(Self { bucket: bucket.into(), files, endpoint: None, region: None, keys: None })
-    }
-
-    pub(in crate::handler) fn read(table: &mut Table<'_>) -> Option<Self> {
-        let example = "\"s3://lake/{topic}/date={date}\"";
-        let url = table.required("url", example);
-        let output = url.and_then(|it| {
-            Self::at(&it.text()?)
-                .map_err(|why| it.mistake(why, format!("write it like {example}")))
-                .ok()
-        });
-        let files =
-            FileOutput::read_rest(table, output.as_ref().map(|it| it.files.clone()), LARGEST_FILE);
-        let is_plain = |url: &hyper::Uri| {
-            matches!(url.scheme_str(), Some("http" | "https"))
-                && url.authority().is_some_and(|it| !it.as_str().contains('@'))
-        };
-        let endpoint = table.value("endpoint").and_then(|it| {
-            it.parse("an http or https URL without a login", "\"http://127.0.0.1:8333\"", |url| {
-                url.parse().ok().filter(is_plain).map(|_| url.to_owned())
-            })
-        });
-        let region = table.get("region");
-        let keys = match [table.value("access_key_id"), table.value("secret_access_key")] {
-            [Some(id), Some(secret)] => id.text().zip(secret.text()),
-            [Some(half), None] | [None, Some(half)] => half.refuse(
-                "is only half of a key",
-                "give both `access_key_id` and `secret_access_key`",
-            ),
-            [None, None] => None,
-        };
-        Some(Self { files: files?, endpoint, region, keys, ..output? })
-    }
-
-    /// A library's caller can set any size.
-    pub(in crate::handler) fn files_that_fit(&self) -> FileOutput {
-        FileOutput { max_bytes: self.files.max_bytes.min(LARGEST_FILE), ..self.files.clone() }
-    }
-}
-
-impl std::fmt::Debug for S3Output {
-    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        out.debug_struct("S3Output").field("bucket", &self.bucket).finish_non_exhaustive()
-    }
+#[derive(Serialize, Deserialize)]
+struct Ticket {
+    version: u32,
+    upload: String,
+    /// In seconds since 1970.
+    started: i64,
+    /// What the store has called each part.
+    parts: Vec<String>,
 }
 
 pub(in crate::handler) struct Bucket {
     name: String,
     client: Result<AmazonS3, String>,
-    /// With time enough to copy the largest file.
-    copier: Result<AmazonS3, String>,
+
     /// A store's refusal may quote a signed request.
     secrets: Secrets,
     is_trusted: AtomicBool,
@@ -162,11 +89,7 @@ impl Bucket {
             ["AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"].into_iter().flat_map(std::env::var);
         Self {
             name: output.bucket.clone(),
-            client: builder.clone().build().map_err(|error| error.to_string()),
-            copier: builder
-                .with_config(AmazonS3ConfigKey::Client(ClientConfigKey::Timeout), "10m")
-                .build()
-                .map_err(|error| error.to_string()),
+            client: builder.build().map_err(|error| error.to_string()),
             secrets: given.chain(output.keys.clone().map(|(_, secret)| secret)).collect(),
             is_trusted: false.into(),
         }
@@ -217,19 +140,20 @@ impl Bucket {
         }
     }
 
-    /// Reads a part of the file once there is room for it, and hands it to `send`.
-    fn upload(
-        &self,
-        staged: &Staged,
-        (start, len): (usize, usize),
-        send: impl AsyncFnOnce(&AmazonS3, PutPayload) -> object_store::Result<()>,
-    ) -> io::Result<()> {
-        let mut part = Vec::new();
-        let len = (len - start).min(PART_BYTES);
-        let _room = Handle::current().block_on(UPLOAD_KIB.acquire_many(len.div_ceil(1024) as u32));
-        part.resize(len, 0);
-        staged.file.read_exact_at(&mut part, start as u64)?;
-        self.ask(async |client| send(client, part.into()).await)
+    /// Reads each part of the file only once there is room for it.
+    fn upload_parts(&self, staged: &Staged, key: &Key, upload: &String) -> io::Result<Vec<String>> {
+        let file_len = staged.file.metadata()?.len() as usize;
+        let send = |(index, start): (usize, usize)| {
+            let len = (file_len - start).min(PART_BYTES);
+            let _room =
+                Handle::current().block_on(UPLOAD_KIB.acquire_many(len.div_ceil(1024) as u32));
+            let mut part = vec![0; len];
+            staged.file.read_exact_at(&mut part, start as u64)?;
+            self.ask(async |client| {
+                Ok(client.put_part(key, upload, index, part.into()).await?.content_id)
+            })
+        };
+        (0..file_len).step_by(PART_BYTES).enumerate().map(send).collect()
     }
 }
 
@@ -279,20 +203,20 @@ impl Store for Bucket {
         Ok(Staged { file: tempfile::tempfile().map_err(local)?, path, is_own: false })
     }
 
-    fn keep(&self, staged: &Staged) -> io::Result<()> {
-        let (key, len) = (key(&staged.path)?, staged.file.metadata()?.len() as usize);
-        if len <= PART_BYTES {
-            return self.upload(staged, (0, len), async |client, all| {
-                client.put(&key, all).await.map(drop)
-            });
-        }
-        let mut parts = self.ask(async |client| client.put_multipart(&key).await)?;
-        let mut starts = (0..len).step_by(PART_BYTES);
-        let sent = starts.try_for_each(|start| {
-            self.upload(staged, (start, len), async |_, part| parts.put_part(part).await)
+    fn keep(&self, staged: &Staged, destination: &Path) -> io::Result<()> {
+        let (key, started) = (key(destination)?, Timestamp::now().as_second());
+        let upload = self.ask(async |client| client.create_multipart(&key).await)?;
+        let kept = self.upload_parts(staged, &key, &upload).and_then(|parts| {
+            let (path, ticket) = (
+                self::key(&staged.path)?,
+                Ticket { version: VERSION, upload: upload.clone(), started, parts },
+            );
+            let ticket = serde_json::to_vec(&ticket)?;
+            self.ask(async |client| client.put(&path, ticket.into()).await.map(drop))
         });
-        sent.and_then(|()| self.ask(async |_| parts.complete().await.map(drop)))
-            .inspect_err(|_| _ = self.ask(async |_| parts.abort().await))
+        kept.inspect_err(|_| {
+            _ = self.ask(async |client| client.abort_multipart(&key, &upload).await)
+        })
     }
 
     fn create(
@@ -306,10 +230,34 @@ impl Store for Bucket {
         self.create_only(&key(path)?, bytes)
     }
 
-    /// If it is cut short, it is done again, with the same bytes.
-    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
-        let (from, to) = (key(from)?, key(to)?);
-        self.ask(async |client| self.copier.as_ref().unwrap_or(client).rename(&from, &to).await)
+    fn publish(&self, from: &Path, to: &Path) -> io::Result<()> {
+        let ticket = serde_json::from_slice(&self.read(from)?)
+            .ok()
+            .filter(|it: &Ticket| it.version == VERSION);
+        let unreadable = || {
+            io::Error::other(format!(
+                "{} is damaged, or was written by a later release",
+                self.describe(from)
+            ))
+        };
+        let (Ticket { upload, started, parts, .. }, key) =
+            (ticket.ok_or_else(unreadable)?, key(to)?);
+        let parts = parts.into_iter().map(|content_id| PartId { content_id }).collect();
+        match self.ask(async |client| client.complete_multipart(&key, &upload, parts).await) {
+            Ok(_) => {}
+            Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
+            Err(_)
+                if Timestamp::now().as_second()
+                    < started.saturating_add(SURELY_UNABORTED_SECONDS)
+                    || self.exists(to)? => {}
+            Err(_) => {
+                let (to, from) = (self.describe(to), self.describe(from));
+                return Err(io::Error::other(format!(
+                    "neither {to} nor its upload is there. If you have moved that file, delete {from}; if the upload was aborted, delete that ticket's whole folder to write its records again"
+                )));
+            }
+        }
+        self.remove(from)
     }
 
     fn remove(&self, path: &Path) -> io::Result<()> {

@@ -125,7 +125,9 @@ impl Manifests {
             next_offset,
             files: entries.collect(),
         };
-        files.iter().try_for_each(|(staged, _)| self.store.keep(staged))?;
+        files
+            .iter()
+            .try_for_each(|(staged, path)| self.store.keep(staged, &self.root.join(path)))?;
         step();
         let mut last_chance = || {
             if !files.is_empty() {
@@ -169,7 +171,7 @@ impl Manifests {
             let (from, to) = (self.folder.join(staged), self.root.join(path));
             let folder = to.parent().unwrap_or(&self.root);
             if self.store.exists(&from)?
-                && let Err(error) = self.store.rename(&from, &to)
+                && let Err(error) = self.store.publish(&from, &to)
                 && self.store.exists(&from)?
             {
                 return Err(error);

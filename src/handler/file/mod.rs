@@ -10,6 +10,8 @@ mod manifests;
 mod parquet;
 mod part;
 mod roller;
+#[cfg(feature = "s3")]
+mod s3_output;
 mod store;
 #[cfg(test)]
 mod tests;
@@ -21,10 +23,10 @@ use std::time::Duration;
 
 #[cfg(feature = "s3")]
 pub(super) use bucket::Bucket;
-#[cfg(feature = "s3")]
-pub use bucket::S3Output;
 use layout::Layout;
 use roller::Roller;
+#[cfg(feature = "s3")]
+pub use s3_output::S3Output;
 pub(super) use store::{Disk, Store};
 
 use super::Setup;
@@ -136,7 +138,7 @@ impl FileOutput {
         if let Some(mut roll) = table.table("roll") {
             max_bytes = roll.value("max_bytes").and_then(|value| match value.read()? {
                 Bytes(bytes) if bytes > largest => {
-                    value.refuse("is too large for S3", "use at most \"4GiB\"")
+                    value.refuse("is too large for S3", "use at most \"64GiB\"")
                 }
                 Bytes(bytes) => Some(bytes),
             });

@@ -19,8 +19,9 @@ pub(super) struct Part {
     /// Where its records first were, if they are redriven.
     pub origin: Option<Origin>,
     pub first_offset: Offset,
-    /// Lines that are not yet in the file.
-    pub pending: Vec<u8>,
+    /// Some `padding`, and then the lines that are not yet in the file.
+    pub buffer: Vec<u8>,
+    padding: usize,
     pub file_len: usize,
     is_direct: bool,
     /// In place of lines.
@@ -35,7 +36,8 @@ impl Part {
             period,
             origin,
             first_offset,
-            pending: Vec::new(),
+            buffer: Vec::new(),
+            padding: 0,
             file_len: 0,
             is_direct: false,
             #[cfg(feature = "parquet")]
@@ -48,15 +50,33 @@ impl Part {
         self.period == period && self.origin.as_ref() == origin
     }
 
+    /// The bytes of lines that are not yet in the file.
+    #[inline]
+    pub fn pending(&self) -> usize {
+        self.buffer.len() - self.padding
+    }
+
+    /// Moves the lines to the start of a block in memory, with room for this many bytes.
+    pub fn make_room(&mut self, bytes: usize) {
+        let mut buffer: Vec<u8> = Vec::with_capacity(bytes + BLOCK_BYTES);
+        let padding = buffer.as_ptr().addr().wrapping_neg() % BLOCK_BYTES;
+        buffer.resize(padding, 0);
+        buffer.extend_from_slice(&self.buffer[self.padding..]);
+        (self.buffer, self.padding) = (buffer, padding);
+    }
+
+    pub fn release_room(&mut self) {
+        (self.buffer, self.padding) = (self.buffer[self.padding..].to_vec(), 0);
+    }
+
     /// Like [`Self::write_all`], but plain lines that do not fill a block stay pending.
     pub fn write_most(&mut self, compression: Compression) -> io::Result<()> {
-        let rest =
-            if compression == Compression::None { self.pending.len() % BLOCK_BYTES } else { 0 };
-        self.write(self.pending.len() - rest, compression)
+        let rest = if compression == Compression::None { self.pending() % BLOCK_BYTES } else { 0 };
+        self.write(self.pending() - rest, compression)
     }
 
     pub fn write_all(&mut self, compression: Compression) -> io::Result<()> {
-        self.write(self.pending.len(), compression)
+        self.write(self.pending(), compression)
     }
 
     /// Writes all that is left. After it, `file_len` is zero only if there was no record.
@@ -73,7 +93,7 @@ impl Part {
 
     /// Each write is a whole gzip member or zstd frame, so no encoder is kept for each file.
     fn write(&mut self, len: usize, compression: Compression) -> io::Result<()> {
-        let lines = &self.pending[..len];
+        let lines = &self.buffer[self.padding..][..len];
         let compressed = match compression {
             _ if lines.is_empty() => return Ok(()),
             Compression::None => None,
@@ -96,7 +116,7 @@ impl Part {
         }
         self.staged.file.write_all(bytes)?;
         self.file_len += bytes.len();
-        self.pending.drain(..len);
+        self.buffer.drain(self.padding..self.padding + len);
         Ok(())
     }
 }

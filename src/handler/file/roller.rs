@@ -109,17 +109,17 @@ impl Roller {
             }
             return Ok(Ok(()));
         }
-        if only_part && part.pending.capacity() < WRITE_BYTES {
-            part.pending.reserve(WRITE_BYTES + KEPT_BYTES);
+        if only_part && part.buffer.capacity() < WRITE_BYTES {
+            part.make_room(WRITE_BYTES + KEPT_BYTES);
         }
-        if let Err(bad) = self.encoder.append(record, &mut part.pending) {
+        if let Err(bad) = self.encoder.append(record, &mut part.buffer) {
             return Ok(Err(bad));
         }
         self.next = record.offset + 1;
         let room = self.archive.output.max_bytes.saturating_sub(part.file_len);
-        if part.pending.len() >= room {
+        if part.pending() >= room {
             part.write_all(self.archive.output.compression)?;
-        } else if part.pending.len() >= WRITE_BYTES {
+        } else if part.pending() >= WRITE_BYTES {
             part.write_most(self.archive.output.compression)?;
         }
         if part.file_len >= self.archive.output.max_bytes {
@@ -131,7 +131,12 @@ impl Roller {
     fn release_buffers(&mut self) -> Result<(), CommitError> {
         let compression = self.archive.output.compression;
         #[cfg(feature = "parquet")]
-        if self.parts.iter().flat_map(|part| &part.rows).map(|rows| rows.buffered).sum::<usize>()
+        if self
+            .parts
+            .iter()
+            .flat_map(|part| &part.rows)
+            .map(super::parquet::Rows::memory)
+            .sum::<usize>()
             > KEPT_BYTES
         {
             self.parts
@@ -139,12 +144,12 @@ impl Roller {
                 .flat_map(|part| &mut part.rows)
                 .try_for_each(|rows| rows.spill())?;
         }
-        let pending: usize = self.parts.iter().map(|part| part.pending.len()).sum();
+        let pending: usize = self.parts.iter().map(Part::pending).sum();
         for part in &mut self.parts {
             if compression == Compression::None || pending > KEPT_BYTES {
                 part.write_most(compression)?;
             }
-            part.pending.shrink_to_fit();
+            part.release_room();
         }
         Ok(())
     }

@@ -44,8 +44,8 @@ pub(in crate::handler) trait Store: Send + Sync + 'static {
 
     fn stage(&self, path: PathBuf) -> io::Result<Staged>;
 
-    /// Makes its contents durable at its path.
-    fn keep(&self, staged: &Staged) -> io::Result<()>;
+    /// Makes its contents durable, unseen, and has its path exist.
+    fn keep(&self, staged: &Staged, destination: &Path) -> io::Result<()>;
 
     /// Has a file appear whole, and only if there is none. It may use the path `draft`, and calls
     /// `last_chance` before the file can exist.
@@ -57,7 +57,8 @@ pub(in crate::handler) trait Store: Send + Sync + 'static {
         last_chance: &mut dyn FnMut() -> io::Result<()>,
     ) -> io::Result<()>;
 
-    fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
+    /// Has a kept file appear at its destination, and its own path cease to exist.
+    fn publish(&self, from: &Path, to: &Path) -> io::Result<()>;
 
     fn remove(&self, path: &Path) -> io::Result<()>;
 
@@ -106,7 +107,7 @@ impl Store for Disk {
         Ok(Staged { file: File::create_new(&path)?, path, is_own: true })
     }
 
-    fn keep(&self, staged: &Staged) -> io::Result<()> {
+    fn keep(&self, staged: &Staged, _: &Path) -> io::Result<()> {
         staged.file.sync_data()
     }
 
@@ -120,7 +121,7 @@ impl Store for Disk {
         let mut draft = self.stage(draft)?;
         step();
         draft.file.write_all(bytes)?;
-        self.keep(&draft)?;
+        self.keep(&draft, path)?;
         last_chance()?;
         // A rival that has removed the draft has also taken this name, or a later one.
         fs::hard_link(&draft.path, path).map_err(|error| match error.kind() {
@@ -129,7 +130,7 @@ impl Store for Disk {
         })
     }
 
-    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+    fn publish(&self, from: &Path, to: &Path) -> io::Result<()> {
         to.parent().map_or(Ok(()), |folder| self.prepare(folder))?;
         step();
         fs::rename(from, to)

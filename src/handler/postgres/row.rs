@@ -116,7 +116,7 @@ impl<'a> RowReader<'a> {
             Err(index) => {
                 let key = record.key().ok_or_else(lacking)?;
                 let json = match split_object(key, &mut self.fields) {
-                    Ok(()) => self
+                    Ok(_) => self
                         .fields
                         .iter()
                         .rfind(|it| it.0 == *name && it.1 != "null")

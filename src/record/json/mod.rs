@@ -60,7 +60,11 @@ pub(crate) fn check_json(bytes: &[u8]) -> Result<(), BadValue> {
 pub(crate) type Fields<'a> = Vec<(std::borrow::Cow<'a, str>, &'a str)>;
 
 /// Replaces `fields` with those of an object, in their order and with their repeats.
-pub(crate) fn split_object<'a>(bytes: &'a [u8], fields: &mut Fields<'a>) -> Result<(), BadValue> {
+/// Returns the object's text.
+pub(crate) fn split_object<'a>(
+    bytes: &'a [u8],
+    fields: &mut Fields<'a>,
+) -> Result<&'a str, BadValue> {
     fields.clear();
     let text = simdutf8::basic::from_utf8(bytes).map_err(BadValue::not_json)?;
     let add = |name: std::ops::Range<usize>, is_escaped: bool, value| {
@@ -71,7 +75,7 @@ pub(crate) fn split_object<'a>(bytes: &'a [u8], fields: &mut Fields<'a>) -> Resu
         fields.push((name, &text[value]));
         Some(())
     };
-    scan::object(bytes, add).ok_or_else(|| explain(text))
+    scan::object(bytes, add).map(|()| text).ok_or_else(|| explain(text))
 }
 
 #[cfg(test)]
@@ -107,7 +111,7 @@ mod tests {
                 (format!(" {value:#}\r\n"), Vec::new(), Vec::new());
             append_compact(pretty.as_bytes(), &mut compact);
             assert_eq!(String::from_utf8(compact).unwrap(), value.to_string());
-            let split = split_object(pretty.as_bytes(), &mut fields).ok().map(|()| {
+            let split = split_object(pretty.as_bytes(), &mut fields).ok().map(|_| {
                 fields
                     .iter()
                     .map(|(name, json)| {

@@ -22,7 +22,7 @@ fn faults_name_their_field() {
         parse("syntax = 'proto3';\nmessage A { nothing n = 1; }", &[])
             .err()
             .unwrap()
-            .contains("line:2")
+            .contains("at line 2")
     );
 }
 

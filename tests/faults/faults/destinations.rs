@@ -60,7 +60,8 @@ pub async fn bucket_outage(mut turn: Turn) {
 
 /// To an upload, to a manifest, to a publication and to a removal.
 pub async fn lost_bucket_answer(mut turn: Turn) {
-    let requests: [&[u8]; 4] = [b".staged-", b"if-none-match", b"x-amz-copy-source", b"DELETE "];
+    let requests: [&[u8]; 4] =
+        [b".staged-", b"if-none-match", b"<CompleteMultipartUpload", b"DELETE "];
     for request in requests {
         turn.world.bucket.proxy.set(Some(Fault::LoseAnswerTo(request)));
         turn.wait(1..2).await;

@@ -1,3 +1,5 @@
+use object_store::aws::{AmazonS3, AmazonS3Builder};
+
 /// A prefix of one test, on the server of `scripts/s3`.
 pub struct Bucket {
     pub url: String,
@@ -13,6 +15,22 @@ impl Bucket {
 
     pub fn address(&self) -> &str {
         self.endpoint.trim_start_matches("http://")
+    }
+
+    pub fn client(&self) -> AmazonS3 {
+        let client = AmazonS3Builder::new()
+            .with_url(&self.url)
+            .with_endpoint(&self.endpoint)
+            .with_allow_http(true);
+        client
+            .with_access_key_id("kollector")
+            .with_secret_access_key("kollector-secret")
+            .build()
+            .unwrap()
+    }
+
+    pub fn key(&self, path: &str) -> object_store::path::Path {
+        format!("{}/{path}", self.url.trim_start_matches("s3://kollector/")).into()
     }
 
     /// A handler's first keys.

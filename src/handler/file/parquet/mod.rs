@@ -164,15 +164,23 @@ impl Rows {
 
     #[inline]
     pub fn append(&mut self, record: &Record) -> Result<(), BadValue> {
+        if self.buffered == 0 {
+            // Calls are of a size, and a buffer that grows is copied.
+            for (buffer, pieces) in self.buffers.iter_mut().zip(&self.pieces) {
+                buffer.reserve(pieces.last().map_or(0, |(_, len)| *len as usize * 9 / 8));
+            }
+        }
         self.table.append(record, &mut self.buffers).map(|grown| self.buffered += grown)
+    }
+
+    pub fn memory(&self) -> usize {
+        self.buffers.iter().map(Vec::capacity).sum()
     }
 
     /// Moves what is in memory to the spool.
     pub fn spill(&mut self) -> io::Result<()> {
         let mut all = Vec::with_capacity(self.buffered);
-        for (buffer, pieces) in
-            self.buffers.iter_mut().zip(&mut self.pieces).filter(|it| !it.0.is_empty())
-        {
+        for (buffer, pieces) in self.buffers.iter_mut().zip(&mut self.pieces) {
             pieces.push(((self.spooled + all.len()) as u32, buffer.len() as u32));
             all.extend_from_slice(&std::mem::take(buffer));
         }
