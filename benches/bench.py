@@ -200,6 +200,8 @@ class Bench:
 
     def s3(self) -> None:
         self.converted("s3", "upload")
+        spread = Formats(self.run, "s3", self.run.produce(500, 5_000_000))
+        self.judge_memory([spread.kollector()], "peak MiB with 500 partitions")
 
     def compare(self, contestants: dict[str, Callable[[], Run]]) -> None:
         """For work with no target but its memory."""

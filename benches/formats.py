@@ -90,7 +90,10 @@ class Formats:
         place = self.fresh_place()
         mapping = {"order_id": "$.order_id", "who": "$.customer", "sum": "$.total"}
         # The last runs first.
-        steps = [{"transform": {"mapping": mapping}}, {"filter": "order_id % 2 == 0 and total > 0.5"}]
+        steps = [
+            {"transform": {"mapping": mapping}},
+            {"filter": "order_id % 2 == 0 and total > 0.5"},
+        ]
         outputs: dict[str, Any] = {
             "reshape": {"file": {"path": f"{place}/lines", "format": "raw"}, "middlewares": steps},
             "parquet": {

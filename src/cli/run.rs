@@ -27,29 +27,31 @@ pub(super) async fn run(
     _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
 
     let app = AppManager::new(config)?;
+    // From before the port is announced, since an unhandled SIGHUP ends the process.
+    let hangups = app.config().is_live().then(|| signal(SignalKind::hangup())).transpose()?;
     let admin = Admin::start(&app).await?;
-    tokio::select! {
-        ended = serve(&app, &admin) => ended,
-        never = show_progress(&app), if until_drained && log_format == LogFormat::Text => match never {},
-    }
-}
-
-/// Runs the app, and answers the signals that it does not.
-pub(super) async fn serve(app: &AppManager, admin: &Admin) -> Result<(), Failed> {
-    let mut interrupts = signal(SignalKind::interrupt())?;
-    let interrupted_twice = async {
-        interrupts.recv().await;
-        tracing::info!("a second SIGINT stops without draining");
-        interrupts.recv().await;
-    };
-    if app.config().is_live() {
-        let (mut hangups, app) = (signal(SignalKind::hangup())?, app.clone());
+    if let Some(mut hangups) = hangups {
+        let app = app.clone();
         tokio::spawn(async move {
             while hangups.recv().await.is_some() {
                 _ = app.reload().await;
             }
         });
     }
+    tokio::select! {
+        ended = serve(&admin) => ended,
+        never = show_progress(&app), if until_drained && log_format == LogFormat::Text => match never {},
+    }
+}
+
+/// Runs the app, and stops at once at a second SIGINT.
+pub(super) async fn serve(admin: &Admin) -> Result<(), Failed> {
+    let mut interrupts = signal(SignalKind::interrupt())?;
+    let interrupted_twice = async {
+        interrupts.recv().await;
+        tracing::info!("a second SIGINT stops without draining");
+        interrupts.recv().await;
+    };
     tokio::select! {
         ended = admin.run() => Ok(ended?),
         () = interrupted_twice => Err(Failed::Running("stopped without draining".into())),

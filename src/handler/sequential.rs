@@ -24,13 +24,12 @@ pub(super) fn limits() -> Limits {
 #[derive(Clone)]
 pub(super) struct Threads(Arc<Semaphore>);
 
-impl Default for Threads {
-    fn default() -> Self {
-        Self(Semaphore::new(32).into())
-    }
-}
-
 impl Threads {
+    /// Enough for the calls, and for `more` that wait for a server. Each costs memory of its own.
+    pub fn new(more: usize) -> Self {
+        Self(Semaphore::new(limits().max_calls + more).into())
+    }
+
     pub async fn run<T: Send + 'static>(
         &self,
         act: impl FnOnce() -> Result<T, Problem> + Send + 'static,

@@ -17,7 +17,7 @@ impl Destination for Stdout {
     fn open(&self, stream: &Stream, acks: Acks) -> BoxFuture<'_, Result<Opened, Problem>> {
         let encoder = LineEncoder::new(self.0, stream.format);
         let printer = Printer { encoder, acks: acks.clone(), lines: Vec::new(), next: 0 };
-        Box::pin(async { Ok(sequential::opened(printer, Threads::default(), acks, None)) })
+        Box::pin(async { Ok(sequential::opened(printer, Threads::new(0), acks, None)) })
     }
 
     fn preview(&self, stream: &Stream, records: &[Record]) -> Result<String, Failure> {

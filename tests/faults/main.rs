@@ -43,7 +43,7 @@ struct Settings {
     #[arg(long, default_value_t = 30)]
     minutes: u64,
     /// Records a second, over all jobs
-    #[arg(long, default_value_t = 30_000.0)]
+    #[arg(long, default_value_t = 10_000.0)]
     rate: f64,
     /// Picks the faults; their timing against Kollector still varies [default: at random]
     #[arg(long)]

@@ -215,6 +215,8 @@ async fn broken_connections_spend_no_attempts() {
     eventually("it has been tried often", || status(&job.app).failed_calls > 6).await;
     proxy.set(None);
     job.settled().await;
+    // Its open connection outlives it by a moment.
+    proxy.set(Some(Fault::Down));
     drop(proxy);
     job.offer(values(["2"])).await;
     job.says("cannot connect").await;

@@ -146,7 +146,7 @@ async fn a_command_runs_once_buries_a_broken_line_and_can_start_over() {
     let site = Site::of(&topic, &format!("{LINES}once = true"));
     std::fs::write(site.path("input"), "{\"value\":1}\n{\"value\":\n{\"value\":3}\n").unwrap();
     site.run("check").await.assert(0, "job job: ok");
-    site.run("try job --count 1").await.assert(0, "\"value\":1");
+    site.run("try job --count 1").await.assert(0, "job/0/0\n1\n");
     assert_eq!(site.run("run").await.assert(0, "dead=1").stdout, "1\n3\n");
     assert_eq!(site.lines("asked")[2], r#"{"checkpoint":2,"shard":0,"shards":1,"size":2}"#);
     write_input(&site, 4);

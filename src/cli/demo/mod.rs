@@ -33,6 +33,8 @@ impl From<KafkaError> for Failed {
 }
 
 pub(super) async fn demo(seconds: Option<u32>) -> Result<(), Failed> {
+    // These clients come before the app's `Cluster`, which says why.
+    openssl_sys::init();
     let (broker, began) = (MockCluster::new(1)?, Instant::now());
     // It creates no topic on request.
     let dead = ["archive", "notify", "export", "report"].map(|job| (format!("demo.{job}.dead"), 1));
@@ -74,7 +76,7 @@ pub(super) async fn demo(seconds: Option<u32>) -> Result<(), Failed> {
     // A signal ends the service, and with it the show.
     tokio::select! {
         biased;
-        ran = super::run::serve(&app, &admin) => ran?,
+        ran = super::run::serve(&admin) => ran?,
         shown = show => shown?,
     }
     writeln!(stdout(), "\nAll jobs drained and committed. The archive is in {folder}")?;

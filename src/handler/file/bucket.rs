@@ -8,11 +8,12 @@ use std::path::{Component, Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use hyper::header::{CONTENT_TYPE, HeaderMap, HeaderValue};
 use jiff::Timestamp;
 use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey, S3ConditionalPut};
 use object_store::multipart::{MultipartStore, PartId};
 use object_store::path::Path as Key;
-use object_store::{ObjectStore, ObjectStoreExt, PutMode, RetryConfig};
+use object_store::{ClientOptions, ObjectStore, ObjectStoreExt, PutMode, RetryConfig};
 use serde::{Deserialize, Serialize};
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
@@ -42,9 +43,15 @@ struct Ticket {
     parts: Vec<String>,
 }
 
+struct Clients {
+    usual: AmazonS3,
+    /// It names a content type, without which SeaweedFS spends half its time to gzip each part.
+    for_parts: AmazonS3,
+}
+
 pub(in crate::handler) struct Bucket {
     name: String,
-    client: Result<AmazonS3, String>,
+    clients: Result<Clients, String>,
 
     /// A store's refusal may quote a signed request.
     secrets: Secrets,
@@ -56,40 +63,60 @@ fn key(path: &Path) -> io::Result<Key> {
     Key::parse(PathBuf::from_iter(names).to_string_lossy()).map_err(io::Error::other)
 }
 
+/// As `AmazonS3Builder::from_env`, which takes no headers.
+fn builder(output: &S3Output, headers: HeaderMap) -> AmazonS3Builder {
+    let builder = AmazonS3Builder::new()
+        .with_client_options(ClientOptions::new().with_default_headers(headers));
+    let settings = std::env::vars_os().filter_map(|(name, value)| {
+        let name = name.to_str().filter(|it| it.starts_with("AWS_"))?.to_ascii_lowercase();
+        Some((name.parse().ok()?, value.into_string().ok()?))
+    });
+    // The job retries by itself, and says meanwhile what is wrong.
+    let retry = RetryConfig {
+        max_retries: 3,
+        retry_timeout: Duration::from_secs(10),
+        ..RetryConfig::default()
+    };
+    let mut builder = settings
+        .fold(builder, |builder, (name, value)| builder.with_config(name, value))
+        .with_bucket_name(&output.bucket)
+        .with_retry(retry)
+        .with_conditional_put(S3ConditionalPut::ETagMatch)
+        .with_disable_bulk_delete(true);
+    if let Some(endpoint) = &output.endpoint {
+        let own = AmazonS3ConfigKey::S3Endpoint;
+        builder = builder.with_config(own, endpoint).with_allow_http(endpoint.starts_with("http:"));
+    }
+    builder = output.region.iter().fold(builder, AmazonS3Builder::with_region);
+    if let Some((id, secret)) = &output.keys {
+        let credential = object_store::aws::AwsCredential {
+            key_id: id.clone(),
+            secret_key: secret.clone(),
+            token: None,
+        };
+        builder = builder.with_credentials(std::sync::Arc::new(
+            object_store::StaticCredentialProvider::new(credential),
+        ));
+    }
+    builder
+}
+
 impl Bucket {
     pub fn new(output: &S3Output) -> Self {
-        // The job retries by itself, and says meanwhile what is wrong.
-        let retry = RetryConfig {
-            max_retries: 3,
-            retry_timeout: Duration::from_secs(10),
-            ..RetryConfig::default()
-        };
-        let mut builder =
-            AmazonS3Builder::from_env().with_bucket_name(&output.bucket).with_retry(retry);
-        builder = builder
-            .with_conditional_put(S3ConditionalPut::ETagMatch)
-            .with_disable_bulk_delete(true);
-        if let Some(endpoint) = &output.endpoint {
-            let own = AmazonS3ConfigKey::S3Endpoint;
-            builder =
-                builder.with_config(own, endpoint).with_allow_http(endpoint.starts_with("http:"));
-        }
-        builder = output.region.iter().fold(builder, AmazonS3Builder::with_region);
-        if let Some((id, secret)) = &output.keys {
-            let credential = object_store::aws::AwsCredential {
-                key_id: id.clone(),
-                secret_key: secret.clone(),
-                token: None,
-            };
-            builder = builder.with_credentials(std::sync::Arc::new(
-                object_store::StaticCredentialProvider::new(credential),
-            ));
-        }
+        let clients = builder(output, HeaderMap::new()).build().and_then(|client| {
+            let untyped = HeaderMap::from_iter([(
+                CONTENT_TYPE,
+                HeaderValue::from_static("application/octet-stream"),
+            )]);
+            let for_parts =
+                builder(output, untyped).with_credentials(client.credentials().clone()).build()?;
+            Ok(Clients { usual: client, for_parts })
+        });
         let given =
             ["AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"].into_iter().flat_map(std::env::var);
         Self {
             name: output.bucket.clone(),
-            client: builder.build().map_err(|error| error.to_string()),
+            clients: clients.map_err(|error| error.to_string()),
             secrets: given.chain(output.keys.clone().map(|(_, secret)| secret)).collect(),
             is_trusted: false.into(),
         }
@@ -108,11 +135,15 @@ impl Bucket {
         io::Error::new(kind, self.secrets.redact(&text[..text.floor_char_boundary(600)]))
     }
 
+    fn clients(&self) -> io::Result<&Clients> {
+        self.clients.as_ref().map_err(|why| io::Error::other(why.clone()))
+    }
+
     fn ask<T>(
         &self,
         request: impl AsyncFnOnce(&AmazonS3) -> object_store::Result<T>,
     ) -> io::Result<T> {
-        let client = self.client.as_ref().map_err(|why| io::Error::other(why.clone()))?;
+        let client = &self.clients()?.usual;
         Handle::current()
             .block_on(async { request(client).await.map_err(|error| self.explain(&error)) })
     }
@@ -142,14 +173,15 @@ impl Bucket {
 
     /// Reads each part of the file only once there is room for it.
     fn upload_parts(&self, staged: &Staged, key: &Key, upload: &String) -> io::Result<Vec<String>> {
-        let file_len = staged.file.metadata()?.len() as usize;
+        let (client, file_len) =
+            (&self.clients()?.for_parts, staged.file.metadata()?.len() as usize);
         let send = |(index, start): (usize, usize)| {
             let len = (file_len - start).min(PART_BYTES);
             let _room =
                 Handle::current().block_on(UPLOAD_KIB.acquire_many(len.div_ceil(1024) as u32));
             let mut part = vec![0; len];
             staged.file.read_exact_at(&mut part, start as u64)?;
-            self.ask(async |client| {
+            self.ask(async |_| {
                 Ok(client.put_part(key, upload, index, part.into()).await?.content_id)
             })
         };
@@ -158,6 +190,10 @@ impl Bucket {
 }
 
 impl Store for Bucket {
+    fn spare_threads(&self) -> usize {
+        26
+    }
+
     fn describe(&self, root: &Path) -> String {
         format!("s3://{}/{}", self.name, key(root).unwrap_or_default())
     }
@@ -200,7 +236,12 @@ impl Store for Bucket {
                 std::env::temp_dir().display()
             ))
         };
-        Ok(Staged { file: tempfile::tempfile().map_err(local)?, path, is_own: false })
+        Ok(Staged {
+            file: tempfile::tempfile().map_err(local)?,
+            path,
+            is_own: false,
+            is_read_back: true,
+        })
     }
 
     fn keep(&self, staged: &Staged, destination: &Path) -> io::Result<()> {

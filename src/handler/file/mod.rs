@@ -203,13 +203,8 @@ impl Archive {
             .as_ref()
             .err()
             .map(|error| Problem::fatal(format!("its columns cannot be used: {error}")));
-        Self {
-            output: output.clone(),
-            store,
-            table: table.ok().flatten(),
-            fault,
-            threads: Threads::default(),
-        }
+        let threads = Threads::new(store.spare_threads());
+        Self { output: output.clone(), store, table: table.ok().flatten(), fault, threads }
     }
 
     #[cfg(not(feature = "parquet"))]
@@ -218,7 +213,7 @@ impl Archive {
             .parquet
             .as_ref()
             .map(|_| Problem::fatal("this build lacks the feature `parquet`"));
-        Self { output: output.clone(), store, fault, threads: Threads::default() }
+        Self { output: output.clone(), threads: Threads::new(store.spare_threads()), store, fault }
     }
 
     fn cannot_write(&self, error: &io::Error) -> Problem {

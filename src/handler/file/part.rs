@@ -85,10 +85,7 @@ impl Part {
         if let Some(rows) = &mut self.rows {
             self.file_len = rows.finish(&self.staged.file)?;
         }
-        self.write_all(compression)?;
-        // An upload reads it back, into a buffer that is not aligned.
-        self.is_direct = self.is_direct && !set_direct(&self.staged.file, false);
-        Ok(())
+        self.write_all(compression)
     }
 
     /// Each write is a whole gzip member or zstd frame, so no encoder is kept for each file.
@@ -110,7 +107,7 @@ impl Part {
         let bytes = compressed.as_deref().unwrap_or(lines);
         let is_aligned =
             (bytes.as_ptr().addr() | bytes.len() | self.file_len).is_multiple_of(BLOCK_BYTES);
-        let wants_direct = is_aligned && bytes.len() >= DIRECT_BYTES;
+        let wants_direct = is_aligned && bytes.len() >= DIRECT_BYTES && !self.staged.is_read_back;
         if wants_direct != self.is_direct && set_direct(&self.staged.file, wants_direct) {
             self.is_direct = wants_direct;
         }

@@ -15,6 +15,8 @@ pub(in crate::handler) struct Staged {
     pub path: PathBuf,
     /// Whether it lies at that path on this machine, and is still this writer's to delete.
     pub is_own: bool,
+    /// Whether it is soon read and dropped, and so is best left in the page cache.
+    pub is_read_back: bool,
 }
 
 impl Drop for Staged {
@@ -27,6 +29,10 @@ impl Drop for Staged {
 }
 
 pub(in crate::handler) trait Store: Send + Sync + 'static {
+    /// How many opens and seals it should get at once, beside the calls.
+    fn spare_threads(&self) -> usize {
+        2
+    }
     /// For messages.
     fn describe(&self, root: &Path) -> String;
 
@@ -104,7 +110,7 @@ impl Store for Disk {
     }
 
     fn stage(&self, path: PathBuf) -> io::Result<Staged> {
-        Ok(Staged { file: File::create_new(&path)?, path, is_own: true })
+        Ok(Staged { file: File::create_new(&path)?, path, is_own: true, is_read_back: false })
     }
 
     fn keep(&self, staged: &Staged, _: &Path) -> io::Result<()> {

@@ -37,7 +37,7 @@ pub(super) fn stream() -> Stream {
 
 pub(super) fn on_disk(output: &FileOutput) -> Archive {
     Archive {
-        threads: Default::default(),
+        threads: super::Threads::new(0),
         output: output.clone(),
         store: Arc::new(Disk),
         #[cfg(feature = "parquet")]

@@ -16,6 +16,8 @@ pub fn brokers() -> String {
 }
 
 pub fn client(settings: &[(&str, &str)]) -> ClientConfig {
+    // Before librdkafka does, which would have OpenSSL clean up at exit, under running threads.
+    openssl_sys::init();
     let mut config = ClientConfig::new();
     config.set("bootstrap.servers", brokers());
     settings.iter().for_each(|(name, value)| _ = config.set(*name, *value));

@@ -4,7 +4,7 @@
 mod cells;
 
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::{self, IoSlice, Seek, Write};
 use std::os::unix::fs::FileExt;
 use std::sync::{Arc, LazyLock};
 
@@ -23,6 +23,7 @@ use crate::record::{BadValue, Column, ColumnType, Record, split_object};
 pub(super) const GROUP_BYTES: usize = 16 << 20;
 /// Past this a column is taken to have no repeats worth a dictionary.
 const DICTIONARY_BYTES: usize = 128 << 10;
+const PAGE_BYTES: usize = 128 << 10;
 
 /// Encoding a group takes memory and a core, so only so many threads do it at once.
 static TURNS: LazyLock<(Sender<()>, Receiver<()>)> = LazyLock::new(|| {
@@ -73,6 +74,7 @@ impl Table {
             .with_fields(columns.iter().map(field).collect::<Written<_>>()?);
         let properties = WriterProperties::builder()
             .set_compression(Compression::ZSTD(ZstdLevel::default()))
+            .set_data_page_size_limit(PAGE_BYTES)
             .set_dictionary_page_size_limit(DICTIONARY_BYTES);
         let by_name =
             columns.iter().enumerate().map(|(index, it)| (it.name.clone(), index)).collect();
@@ -179,41 +181,52 @@ impl Rows {
 
     /// Moves what is in memory to the spool.
     pub fn spill(&mut self) -> io::Result<()> {
-        let mut all = Vec::with_capacity(self.buffered);
-        for (buffer, pieces) in self.buffers.iter_mut().zip(&mut self.pieces) {
-            pieces.push(((self.spooled + all.len()) as u32, buffer.len() as u32));
-            all.extend_from_slice(&std::mem::take(buffer));
+        for (buffer, pieces) in self.buffers.iter().zip(&mut self.pieces) {
+            pieces.push((self.spooled as u32, buffer.len() as u32));
+            self.spooled += buffer.len();
         }
-        self.spool.file.write_all_at(&all, self.spooled as u64)?;
-        (self.spooled, self.buffered) = (self.spooled + all.len(), 0);
+        let mut slices = Vec::from_iter(self.buffers.iter().map(|it| IoSlice::new(it)));
+        let mut rest = &mut slices[..];
+        while self.buffered > 0 {
+            let written = self.spool.file.write_vectored(rest)?;
+            IoSlice::advance_slices(&mut rest, written);
+            self.buffered -= written;
+        }
+        self.buffers.fill(Vec::new());
         Ok(())
+    }
+
+    fn encode_group(&mut self, file: &File) -> io::Result<()> {
+        let Table { schema, properties, .. } = &*self.table;
+        let writer = match &mut self.writer {
+            Some(writer) => writer,
+            none => none.insert(SerializedFileWriter::new(
+                file.try_clone()?,
+                schema.clone(),
+                properties.clone(),
+            )?),
+        };
+        let mut group = writer.next_row_group()?;
+        for (buffer, pieces) in self.buffers.iter_mut().zip(&mut self.pieces) {
+            let mut column = group.next_column()?.ok_or(io::ErrorKind::InvalidData)?;
+            for (start, len) in pieces.drain(..) {
+                let mut piece = vec![0; len as usize];
+                self.spool.file.read_exact_at(&mut piece, start.into())?;
+                cells::write(column.untyped(), piece.into())?;
+            }
+            cells::write(column.untyped(), std::mem::take(buffer).into())?;
+            column.close()?;
+        }
+        group.close()?;
+        (self.buffered, self.spooled) = (0, 0);
+        self.spool.file.rewind()
     }
 
     /// Writes all rows so far as one group. Returns the file's length.
     pub fn write_group(&mut self, file: &File) -> io::Result<usize> {
         if self.buffered + self.spooled > 0 {
-            let (_turn, table) = (Turn::take(), &self.table);
-            let writer = match &mut self.writer {
-                Some(writer) => writer,
-                none => none.insert(SerializedFileWriter::new(
-                    file.try_clone()?,
-                    table.schema.clone(),
-                    table.properties.clone(),
-                )?),
-            };
-            let mut group = writer.next_row_group()?;
-            for (buffer, pieces) in self.buffers.iter_mut().zip(&mut self.pieces) {
-                let mut column = group.next_column()?.ok_or(io::ErrorKind::InvalidData)?;
-                for (start, len) in pieces.drain(..) {
-                    let mut piece = vec![0; len as usize];
-                    self.spool.file.read_exact_at(&mut piece, start.into())?;
-                    cells::write(column.untyped(), piece.into())?;
-                }
-                cells::write(column.untyped(), std::mem::take(buffer).into())?;
-                column.close()?;
-            }
-            group.close()?;
-            (self.buffered, self.spooled) = (0, 0);
+            let _turn = Turn::take();
+            self.encode_group(file)?;
         }
         Ok(self.writer.as_ref().map_or(0, SerializedFileWriter::bytes_written))
     }
