@@ -79,7 +79,7 @@ class Admin:
         """Times `kollector status`, and finds the CPU time that being watched adds."""
         address = free_address()
         copy = self.launch(self.run.produce(PARTITIONS_EACH, 1000), JOBS, address)
-        command = [os.fspath(TARGET / "release/kollector"), "status", "--admin", address]
+        command = [os.path.abspath(TARGET / "release/kollector"), "status", "--admin", address]
         time.sleep(30)
         jobs = json.loads(get(address, "api/status"))["jobs"]
         require([job["done"] for job in jobs] == [1000] * JOBS, "each job read all its partitions")
@@ -87,7 +87,8 @@ class Admin:
         for _ in range(50):
             time.sleep(0.1)
             began = time.monotonic()
-            subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+            # Away from the checkout's appdata.toml, which names another app.
+            subprocess.run(command, check=True, stdout=subprocess.DEVNULL, cwd=TARGET)
             times.append(1000 * (time.monotonic() - began))
 
         def percent() -> float:

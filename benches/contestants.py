@@ -101,7 +101,13 @@ class Contestants:
 
     def parallel_consumer(self, topic: Topic, records: int, wait_ms: int, threads: int) -> Run:
         """It is slow enough to be given only the first `records`."""
-        java = ["java", "-Dslf4j.internal.verbosity=ERROR", "-cp", f"{WORK}/jars/*:{WORK}/classes"]
+        java = [
+            "java",
+            "--enable-native-access=ALL-UNNAMED",
+            "-Dslf4j.internal.verbosity=ERROR",
+            "-cp",
+            f"{WORK}/jars/*:{WORK}/classes",
+        ]
         arguments = [self.brokers, topic.name, records, wait_ms, threads]
         run = Process([*java, "Peer", *arguments]).wait()
         require(run.facts["records"] >= records, "parallel-consumer handled its records")
