@@ -45,7 +45,6 @@ pub(crate) struct Setup<'a> {
     pub cluster: &'a Arc<Cluster>,
     pub output: Option<Output>,
     /// Those that the source's schema describes.
-    #[cfg_attr(not(feature = "parquet"), expect(dead_code))]
     pub columns: Option<Vec<Column>>,
 }
 
@@ -136,8 +135,9 @@ impl Handler {
         store: impl Fn() -> Arc<dyn file::Store> + Send + Sync + 'static,
     ) -> Self {
         let (needs_columns, is_parquet) = (output.needs_columns(), output.parquet.is_some());
-        let build =
-            move |setup: &Setup<'_>| Arc::new(file::Archive::new(&output, store(), setup)) as _;
+        let build = move |setup: &Setup<'_>| {
+            Arc::new(file::Archive::new(&output, store(), setup.columns.as_deref())) as _
+        };
         Self {
             is_exactly_once: true,
             needs_columns,

@@ -62,13 +62,13 @@ async fn each_record_is_archived_once_through_kills_a_freeze_and_a_second_copy()
 #[tokio::test(flavor = "multi_thread")]
 async fn files_are_sealed_by_age_and_by_a_stop_and_only_then_committed() {
     let topic = Topic::new(1).await;
-    // The last of these lines completes the first block.
+    // As lines, these have 4,100 bytes.
     topic.fill(0..1042, 1);
     let site = archiving(&topic, "max_age = '1h'");
     let service = site.spawn("run");
     let has_staged = || {
         Command::new("find")
-            .args([".", "-name", ".staged*", "-size", "4096c"])
+            .args([".", "-name", ".staged*", "-size", "4100c"])
             .current_dir(site.path(""))
             .output()
             .unwrap()

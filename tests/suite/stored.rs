@@ -51,6 +51,7 @@ async fn a_ticket_of_version_1_is_redeemed_and_an_aborted_one_is_never_passed_ov
         let upload = client.create_multipart(&file).await.unwrap();
         let part = client.put_part(&file, &upload, 0, "counts\n".into()).await.unwrap();
         let ticket = include_str!("../samples/ticket-1.json")
+            .replace("KEY", file.as_ref())
             .replace("UPLOAD", &upload)
             .replace("ETAG", &format!("{:?}", part.content_id));
         for (name, text) in [(".manifest-5", manifest), (".staged-4-00000000000000bb", ticket)] {
@@ -65,6 +66,29 @@ async fn a_ticket_of_version_1_is_redeemed_and_an_aborted_one_is_never_passed_ov
             assert_eq!(client.get(&file).await.unwrap().bytes().await.unwrap(), "counts\n");
         }
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_upload_whose_ticket_no_manifest_names_is_aborted() {
+    use object_store::ObjectStoreExt;
+    use object_store::multipart::MultipartStore;
+
+    let (topic, bucket) = (Topic::new(1).await, Bucket::new());
+    topic.fill(0..1, 1);
+    let (client, file) = (bucket.client(), bucket.key("left.jsonl"));
+    let upload = client.create_multipart(&file).await.unwrap();
+    let send = async || client.put_part(&file, &upload, 0, "never sealed\n".into()).await;
+    send().await.unwrap();
+    let site = Site::with(&topic, &brokers(), "", &bucket.handler(""));
+    site.run("run --until-drained").await.assert(0, "");
+
+    let ticket = include_str!("../samples/ticket-1.json").replace("KEY", file.as_ref());
+    let ticket = ticket.replace("UPLOAD", &upload).replace("ETAG", "");
+    let path = bucket.key(&format!("{}/.staged-1-00000000000000bb", state_folder(&topic)));
+    client.put(&path, ticket.into()).await.unwrap();
+    topic.fill(1..2, 1);
+    site.run("run --until-drained").await.assert(0, "");
+    assert!(send().await.is_err() && client.head(&path).await.is_err());
 }
 
 #[tokio::test(flavor = "multi_thread")]

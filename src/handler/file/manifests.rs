@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 #[cfg(test)]
 pub(super) use super::crashes::step;
-use super::store::{Staged, Store};
+use super::store::{Staged, Store, unless_missing};
 use crate::record::Offset;
 
 const VERSION: u32 = 1;
@@ -95,7 +95,12 @@ impl Manifests {
         for (name, number) in this.numbered(&[MANIFEST, STAGED])? {
             if number < this.epoch {
                 step();
-                unless_missing(this.store.remove(&this.folder.join(name)))?;
+                let (store, path) = (&this.store, this.folder.join(&name));
+                unless_missing(if name.starts_with(STAGED) {
+                    store.discard(&path)
+                } else {
+                    store.remove(&path)
+                })?;
             }
         }
         Ok((this, last.next_offset))
@@ -208,8 +213,4 @@ impl Manifests {
         };
         Ok(self.store.list(&self.folder)?.into_iter().filter_map(numbered).collect())
     }
-}
-
-fn unless_missing(result: io::Result<()>) -> io::Result<()> {
-    result.or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
 }

@@ -15,8 +15,19 @@ pub(in crate::handler) struct Staged {
     pub path: PathBuf,
     /// Whether it lies at that path on this machine, and is still this writer's to delete.
     pub is_own: bool,
-    /// Whether it is soon read and dropped, and so is best left in the page cache.
-    pub is_read_back: bool,
+    /// Whether it is soon uploaded and dropped, and so is best left in the page cache.
+    pub is_remote: bool,
+}
+
+impl Staged {
+    /// Has the disk work meanwhile, so that little is left for the sync. What it has taken leaves
+    /// the page cache.
+    pub fn start_writing_back(&self) {
+        #[cfg(target_os = "linux")]
+        if !self.is_remote {
+            _ = rustix::fs::fadvise(&self.file, 0, None, rustix::fs::Advice::DontNeed);
+        }
+    }
 }
 
 impl Drop for Staged {
@@ -29,10 +40,10 @@ impl Drop for Staged {
 }
 
 pub(in crate::handler) trait Store: Send + Sync + 'static {
-    /// How many opens and seals it should get at once, beside the calls.
-    fn spare_threads(&self) -> usize {
-        2
+    fn is_remote(&self) -> bool {
+        false
     }
+
     /// For messages.
     fn describe(&self, root: &Path) -> String;
 
@@ -68,8 +79,18 @@ pub(in crate::handler) trait Store: Send + Sync + 'static {
 
     fn remove(&self, path: &Path) -> io::Result<()>;
 
+    /// Removes a staged file that no manifest names.
+    fn discard(&self, path: &Path) -> io::Result<()> {
+        self.remove(path)
+    }
+
     /// Makes the names in it durable.
     fn sync_folder(&self, folder: &Path) -> io::Result<()>;
+}
+
+pub(super) fn unless_missing(result: io::Result<()>) -> io::Result<()> {
+    result
+        .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
 }
 
 /// A file system with hard links.
@@ -110,7 +131,7 @@ impl Store for Disk {
     }
 
     fn stage(&self, path: PathBuf) -> io::Result<Staged> {
-        Ok(Staged { file: File::create_new(&path)?, path, is_own: true, is_read_back: false })
+        Ok(Staged { file: File::create_new(&path)?, path, is_own: true, is_remote: false })
     }
 
     fn keep(&self, staged: &Staged, _: &Path) -> io::Result<()> {

@@ -36,14 +36,7 @@ pub(super) fn stream() -> Stream {
 }
 
 pub(super) fn on_disk(output: &FileOutput) -> Archive {
-    Archive {
-        threads: super::Threads::new(0),
-        output: output.clone(),
-        store: Arc::new(Disk),
-        #[cfg(feature = "parquet")]
-        table: None,
-        fault: None,
-    }
+    Archive::new(output, Arc::new(Disk), None)
 }
 
 fn open(root: &Path) -> (Manifests, Option<i64>) {

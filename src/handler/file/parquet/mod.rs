@@ -1,49 +1,28 @@
-//! Parquet files. Rows wait for their group in a spool on disk, so that memory does not grow with
-//! the partitions.
+//! Parquet files: their columns, and how a record becomes a row.
 
 mod cells;
+mod rows;
 
-use std::fs::File;
-use std::io::{self, IoSlice, Seek, Write};
-use std::os::unix::fs::FileExt;
-use std::sync::{Arc, LazyLock};
+use std::io;
+use std::sync::Arc;
 
-use crossbeam_channel::{Receiver, Sender};
 use foldhash::HashMap;
 use parquet::basic::{Compression, Repetition, ZstdLevel};
 use parquet::errors::Result as Written;
 use parquet::file::properties::WriterProperties;
-use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::Type;
 
-use super::store::Staged;
+use super::FileOutput;
+use super::body::{Body, Form};
+use super::manifests::Manifests;
+use crate::model::Stream;
 use crate::record::{BadValue, Column, ColumnType, Record, split_object};
 
 /// Before encoding. Readers take a group at a time, and like them large.
-pub(super) const GROUP_BYTES: usize = 16 << 20;
+const GROUP_BYTES: usize = 16 << 20;
 /// Past this a column is taken to have no repeats worth a dictionary.
 const DICTIONARY_BYTES: usize = 128 << 10;
 const PAGE_BYTES: usize = 128 << 10;
-
-/// Encoding a group takes memory and a core, so only so many threads do it at once.
-static TURNS: LazyLock<(Sender<()>, Receiver<()>)> = LazyLock::new(|| {
-    crossbeam_channel::bounded(std::thread::available_parallelism().map_or(1, usize::from).min(4))
-});
-
-struct Turn;
-
-impl Turn {
-    fn take() -> Self {
-        _ = TURNS.0.send(());
-        Self
-    }
-}
-
-impl Drop for Turn {
-    fn drop(&mut self) {
-        _ = TURNS.1.recv();
-    }
-}
 
 /// The columns of all of a job's files.
 pub(super) struct Table {
@@ -51,12 +30,13 @@ pub(super) struct Table {
     by_name: HashMap<String, usize>,
     /// Columns from a schema stand for all fields, so one that they lack must not vanish.
     is_whole: bool,
+    group_bytes: usize,
     schema: Arc<Type>,
     properties: Arc<WriterProperties>,
 }
 
 impl Table {
-    pub fn new(columns: Vec<Column>, is_whole: bool) -> Written<Self> {
+    pub fn new(columns: Vec<Column>, output: &FileOutput) -> Written<Self> {
         let field = |Column { name, kind }: &Column| {
             let (physical, logical) = cells::types_of(*kind);
             let mut field = Type::primitive_type_builder(name, physical)
@@ -83,7 +63,8 @@ impl Table {
             properties: properties.build().into(),
             columns,
             by_name,
-            is_whole,
+            is_whole: output.needs_columns(),
+            group_bytes: GROUP_BYTES.min(output.max_bytes),
         })
     }
 
@@ -132,7 +113,7 @@ impl Table {
     }
 
     /// The record's row, as a line of JSON.
-    pub fn preview(&self, record: &Record) -> Result<String, BadValue> {
+    fn preview_row(&self, record: &Record) -> Result<String, BadValue> {
         self.append(record, &mut vec![Vec::new(); self.columns.len()])?;
         let mut fields = Vec::new();
         split_object(record.value().unwrap_or_default(), &mut fields)?;
@@ -144,96 +125,12 @@ impl Table {
     }
 }
 
-/// The rows of one file.
-pub(super) struct Rows {
-    table: Arc<Table>,
-    /// For each column, the cells that are in memory.
-    buffers: Vec<Vec<u8>>,
-    pub buffered: usize,
-    spool: Staged,
-    pub spooled: usize,
-    /// For each column, where its pieces start in the spool, and their lengths.
-    pieces: Vec<Vec<(u32, u32)>>,
-    writer: Option<SerializedFileWriter<File>>,
-}
-
-impl Rows {
-    pub fn new(table: &Arc<Table>, spool: Staged) -> Self {
-        let count = table.columns.len();
-        let (buffers, pieces) = (vec![Vec::new(); count], vec![Vec::new(); count]);
-        Self { table: table.clone(), buffers, buffered: 0, spool, spooled: 0, pieces, writer: None }
+impl Form for Table {
+    fn start(self: Arc<Self>, _: &Stream, folder: &Manifests) -> io::Result<Box<dyn Body>> {
+        Ok(Box::new(rows::Rows::new(self, folder.stage()?, folder.stage()?)))
     }
 
-    #[inline]
-    pub fn append(&mut self, record: &Record) -> Result<(), BadValue> {
-        if self.buffered == 0 {
-            // Calls are of a size, and a buffer that grows is copied.
-            for (buffer, pieces) in self.buffers.iter_mut().zip(&self.pieces) {
-                buffer.reserve(pieces.last().map_or(0, |(_, len)| *len as usize * 9 / 8));
-            }
-        }
-        self.table.append(record, &mut self.buffers).map(|grown| self.buffered += grown)
-    }
-
-    pub fn memory(&self) -> usize {
-        self.buffers.iter().map(Vec::capacity).sum()
-    }
-
-    /// Moves what is in memory to the spool.
-    pub fn spill(&mut self) -> io::Result<()> {
-        for (buffer, pieces) in self.buffers.iter().zip(&mut self.pieces) {
-            pieces.push((self.spooled as u32, buffer.len() as u32));
-            self.spooled += buffer.len();
-        }
-        let mut slices = Vec::from_iter(self.buffers.iter().map(|it| IoSlice::new(it)));
-        let mut rest = &mut slices[..];
-        while self.buffered > 0 {
-            let written = self.spool.file.write_vectored(rest)?;
-            IoSlice::advance_slices(&mut rest, written);
-            self.buffered -= written;
-        }
-        self.buffers.fill(Vec::new());
-        Ok(())
-    }
-
-    fn encode_group(&mut self, file: &File) -> io::Result<()> {
-        let Table { schema, properties, .. } = &*self.table;
-        let writer = match &mut self.writer {
-            Some(writer) => writer,
-            none => none.insert(SerializedFileWriter::new(
-                file.try_clone()?,
-                schema.clone(),
-                properties.clone(),
-            )?),
-        };
-        let mut group = writer.next_row_group()?;
-        for (buffer, pieces) in self.buffers.iter_mut().zip(&mut self.pieces) {
-            let mut column = group.next_column()?.ok_or(io::ErrorKind::InvalidData)?;
-            for (start, len) in pieces.drain(..) {
-                let mut piece = vec![0; len as usize];
-                self.spool.file.read_exact_at(&mut piece, start.into())?;
-                cells::write(column.untyped(), piece.into())?;
-            }
-            cells::write(column.untyped(), std::mem::take(buffer).into())?;
-            column.close()?;
-        }
-        group.close()?;
-        (self.buffered, self.spooled) = (0, 0);
-        self.spool.file.rewind()
-    }
-
-    /// Writes all rows so far as one group. Returns the file's length.
-    pub fn write_group(&mut self, file: &File) -> io::Result<usize> {
-        if self.buffered + self.spooled > 0 {
-            let _turn = Turn::take();
-            self.encode_group(file)?;
-        }
-        Ok(self.writer.as_ref().map_or(0, SerializedFileWriter::bytes_written))
-    }
-
-    /// Completes the file, unless it has no row. Returns its length.
-    pub fn finish(&mut self, file: &File) -> io::Result<usize> {
-        let len = self.write_group(file)?;
-        self.writer.take().map_or(Ok(()), |writer| writer.into_inner()?.flush()).map(|()| len)
+    fn preview(&self, _: &Stream, records: &[Record]) -> Result<String, BadValue> {
+        records.iter().map(|record| self.preview_row(record)).collect()
     }
 }

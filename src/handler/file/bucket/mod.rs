@@ -2,24 +2,25 @@
 //! parts are uploaded to its own key. It stays unseen until that upload is completed, so in place
 //! of the staged file the bucket holds a ticket for the upload.
 
+mod clients;
+
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::FileExt;
 use std::path::{Component, Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
 
-use hyper::header::{CONTENT_TYPE, HeaderMap, HeaderValue};
+use clients::Clients;
 use jiff::Timestamp;
-use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey, S3ConditionalPut};
+use object_store::aws::AmazonS3;
 use object_store::multipart::{MultipartStore, PartId};
 use object_store::path::Path as Key;
-use object_store::{ClientOptions, ObjectStore, ObjectStoreExt, PutMode, RetryConfig};
+use object_store::{ObjectStore, ObjectStoreExt, PutMode};
 use serde::{Deserialize, Serialize};
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 
 use super::S3Output;
-use super::store::{Staged, Store};
+use super::store::{Staged, Store, unless_missing};
 use crate::config::Secrets;
 use crate::model::with_causes;
 
@@ -36,17 +37,13 @@ const SURELY_UNABORTED_SECONDS: i64 = 12 * 3600;
 #[derive(Serialize, Deserialize)]
 struct Ticket {
     version: u32,
+    /// The file's.
+    key: String,
     upload: String,
     /// In seconds since 1970.
     started: i64,
-    /// What the store has called each part.
+    /// What the store has called each part, once all are there.
     parts: Vec<String>,
-}
-
-struct Clients {
-    usual: AmazonS3,
-    /// It names a content type, without which SeaweedFS spends half its time to gzip each part.
-    for_parts: AmazonS3,
 }
 
 pub(in crate::handler) struct Bucket {
@@ -63,60 +60,13 @@ fn key(path: &Path) -> io::Result<Key> {
     Key::parse(PathBuf::from_iter(names).to_string_lossy()).map_err(io::Error::other)
 }
 
-/// As `AmazonS3Builder::from_env`, which takes no headers.
-fn builder(output: &S3Output, headers: HeaderMap) -> AmazonS3Builder {
-    let builder = AmazonS3Builder::new()
-        .with_client_options(ClientOptions::new().with_default_headers(headers));
-    let settings = std::env::vars_os().filter_map(|(name, value)| {
-        let name = name.to_str().filter(|it| it.starts_with("AWS_"))?.to_ascii_lowercase();
-        Some((name.parse().ok()?, value.into_string().ok()?))
-    });
-    // The job retries by itself, and says meanwhile what is wrong.
-    let retry = RetryConfig {
-        max_retries: 3,
-        retry_timeout: Duration::from_secs(10),
-        ..RetryConfig::default()
-    };
-    let mut builder = settings
-        .fold(builder, |builder, (name, value)| builder.with_config(name, value))
-        .with_bucket_name(&output.bucket)
-        .with_retry(retry)
-        .with_conditional_put(S3ConditionalPut::ETagMatch)
-        .with_disable_bulk_delete(true);
-    if let Some(endpoint) = &output.endpoint {
-        let own = AmazonS3ConfigKey::S3Endpoint;
-        builder = builder.with_config(own, endpoint).with_allow_http(endpoint.starts_with("http:"));
-    }
-    builder = output.region.iter().fold(builder, AmazonS3Builder::with_region);
-    if let Some((id, secret)) = &output.keys {
-        let credential = object_store::aws::AwsCredential {
-            key_id: id.clone(),
-            secret_key: secret.clone(),
-            token: None,
-        };
-        builder = builder.with_credentials(std::sync::Arc::new(
-            object_store::StaticCredentialProvider::new(credential),
-        ));
-    }
-    builder
-}
-
 impl Bucket {
     pub fn new(output: &S3Output) -> Self {
-        let clients = builder(output, HeaderMap::new()).build().and_then(|client| {
-            let untyped = HeaderMap::from_iter([(
-                CONTENT_TYPE,
-                HeaderValue::from_static("application/octet-stream"),
-            )]);
-            let for_parts =
-                builder(output, untyped).with_credentials(client.credentials().clone()).build()?;
-            Ok(Clients { usual: client, for_parts })
-        });
         let given =
             ["AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"].into_iter().flat_map(std::env::var);
         Self {
             name: output.bucket.clone(),
-            clients: clients.map_err(|error| error.to_string()),
+            clients: Clients::of(output).map_err(|error| error.to_string()),
             secrets: given.chain(output.keys.clone().map(|(_, secret)| secret)).collect(),
             is_trusted: false.into(),
         }
@@ -132,7 +82,8 @@ impl Bucket {
         // What follows the message is for debugging a signature, and holds the request's headers.
         let text =
             Vec::from_iter(text.split("</Message>").next().unwrap_or_default().lines()).join(" ");
-        io::Error::new(kind, self.secrets.redact(&text[..text.floor_char_boundary(600)]))
+        let text = self.secrets.redact(&text);
+        io::Error::new(kind, &text[..text.floor_char_boundary(600)])
     }
 
     fn clients(&self) -> io::Result<&Clients> {
@@ -143,9 +94,11 @@ impl Bucket {
         &self,
         request: impl AsyncFnOnce(&AmazonS3) -> object_store::Result<T>,
     ) -> io::Result<T> {
-        let client = &self.clients()?.usual;
-        Handle::current()
-            .block_on(async { request(client).await.map_err(|error| self.explain(&error)) })
+        self.wait_for(request(&self.clients()?.usual))
+    }
+
+    fn wait_for<T>(&self, answer: impl Future<Output = object_store::Result<T>>) -> io::Result<T> {
+        Handle::current().block_on(answer).map_err(|error| self.explain(&error))
     }
 
     fn create_only(&self, key: &Key, bytes: &[u8]) -> io::Result<()> {
@@ -171,6 +124,30 @@ impl Bucket {
         }
     }
 
+    /// The ticket goes ahead of the parts, so that those that a crash leaves can be found.
+    fn upload(&self, staged: &Staged, file: &Key, ticket: &mut Ticket) -> io::Result<()> {
+        let place = key(&staged.path)?;
+        // A late repeat of this request must not replace the whole ticket.
+        match self.create_only(&place, &serde_json::to_vec(ticket)?) {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
+            created => created?,
+        }
+        ticket.parts = self.upload_parts(staged, file, &ticket.upload)?;
+        let whole = serde_json::to_vec(ticket)?;
+        self.ask(async |client| client.put(&place, whole.into()).await.map(drop))
+    }
+
+    fn ticket_at(&self, path: &Path) -> io::Result<Option<Ticket>> {
+        Ok(serde_json::from_slice(&self.read(path)?)
+            .ok()
+            .filter(|it: &Ticket| it.version == VERSION))
+    }
+
+    fn abort(&self, Ticket { key, upload, .. }: &Ticket) -> io::Result<()> {
+        let key = self::key(Path::new(key))?;
+        unless_missing(self.ask(async |client| client.abort_multipart(&key, upload).await))
+    }
+
     /// Reads each part of the file only once there is room for it.
     fn upload_parts(&self, staged: &Staged, key: &Key, upload: &String) -> io::Result<Vec<String>> {
         let (client, file_len) =
@@ -181,17 +158,15 @@ impl Bucket {
                 Handle::current().block_on(UPLOAD_KIB.acquire_many(len.div_ceil(1024) as u32));
             let mut part = vec![0; len];
             staged.file.read_exact_at(&mut part, start as u64)?;
-            self.ask(async |_| {
-                Ok(client.put_part(key, upload, index, part.into()).await?.content_id)
-            })
+            Ok(self.wait_for(client.put_part(key, upload, index, part.into()))?.content_id)
         };
         (0..file_len).step_by(PART_BYTES).enumerate().map(send).collect()
     }
 }
 
 impl Store for Bucket {
-    fn spare_threads(&self) -> usize {
-        26
+    fn is_remote(&self) -> bool {
+        true
     }
 
     fn describe(&self, root: &Path) -> String {
@@ -240,24 +215,16 @@ impl Store for Bucket {
             file: tempfile::tempfile().map_err(local)?,
             path,
             is_own: false,
-            is_read_back: true,
+            is_remote: true,
         })
     }
 
     fn keep(&self, staged: &Staged, destination: &Path) -> io::Result<()> {
         let (key, started) = (key(destination)?, Timestamp::now().as_second());
         let upload = self.ask(async |client| client.create_multipart(&key).await)?;
-        let kept = self.upload_parts(staged, &key, &upload).and_then(|parts| {
-            let (path, ticket) = (
-                self::key(&staged.path)?,
-                Ticket { version: VERSION, upload: upload.clone(), started, parts },
-            );
-            let ticket = serde_json::to_vec(&ticket)?;
-            self.ask(async |client| client.put(&path, ticket.into()).await.map(drop))
-        });
-        kept.inspect_err(|_| {
-            _ = self.ask(async |client| client.abort_multipart(&key, &upload).await)
-        })
+        let mut ticket =
+            Ticket { version: VERSION, key: key.to_string(), upload, started, parts: Vec::new() };
+        self.upload(staged, &key, &mut ticket).inspect_err(|_| _ = self.abort(&ticket))
     }
 
     fn create(
@@ -272,9 +239,7 @@ impl Store for Bucket {
     }
 
     fn publish(&self, from: &Path, to: &Path) -> io::Result<()> {
-        let ticket = serde_json::from_slice(&self.read(from)?)
-            .ok()
-            .filter(|it: &Ticket| it.version == VERSION);
+        let ticket = self.ticket_at(from)?.filter(|it| !it.parts.is_empty());
         let unreadable = || {
             io::Error::other(format!(
                 "{} is damaged, or was written by a later release",
@@ -304,6 +269,14 @@ impl Store for Bucket {
     fn remove(&self, path: &Path) -> io::Result<()> {
         let key = key(path)?;
         self.ask(async |client| client.delete(&key).await)
+    }
+
+    fn discard(&self, path: &Path) -> io::Result<()> {
+        match self.ticket_at(path)?.iter().try_for_each(|ticket| self.abort(ticket)) {
+            Ok(()) => return self.remove(path),
+            Err(error) => tracing::warn!("an unused upload is left for the next opening: {error}"),
+        }
+        Ok(())
     }
 
     fn sync_folder(&self, _: &Path) -> io::Result<()> {
