@@ -68,7 +68,8 @@ class Formats:
     def kollector(self) -> Run:
         handler, values, more = file_handler("value"), "json", ""
         if self.work in SCHEMAS:
-            values, more = self.work, f'jobs.j0.source.schema = "{SCHEMAS[self.work].absolute()}"'
+            schema = f'{{ file = "{SCHEMAS[self.work].absolute()}", ids = [1] }}'
+            values, more = self.work, f"jobs.j0.source.schema = {schema}"
         elif self.work == "reshape":
             more = RESHAPE
         elif self.work == "parquet":

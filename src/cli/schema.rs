@@ -86,6 +86,7 @@ fn schema_file() -> Value {
     either("An .avsc or .proto file", [string("Its path"), table("With more settings", &["file"], vec![
         ("file", string("Its path")),
         ("message", string("For Protobuf, the message's full name. Default: the first")),
+        ("ids", list("The schema ids that it stands for, where there is no registry. Framed Avro needs them")),
         ("framed", flag("Whether payloads follow a zero and a schema's id. Default: true")),
     ])])
 }

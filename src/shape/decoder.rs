@@ -18,6 +18,8 @@ pub(super) struct Decoder {
     pub format: Format,
     file: Option<Arc<dyn Schema>>,
     is_framed: bool,
+    /// Those that the file stands for; if empty, all.
+    ids: Vec<u32>,
     has_registry: bool,
 }
 
@@ -51,6 +53,24 @@ impl Decoder {
                     format!("add a `[registry]` with a `url`, or give the source a {schema} file"),
                 ));
             }
+            (Some(file), _) if !file.framed && !file.ids.is_empty() => {
+                return Err((
+                    format!("has a {schema} with `ids`, but for payloads that name none"),
+                    "remove `ids`, or `framed = false`".into(),
+                ));
+            }
+            #[cfg(feature = "avro")]
+            (Some(file), _)
+                if format == Format::Avro
+                    && file.framed
+                    && file.ids.is_empty()
+                    && !has_registry =>
+            {
+                return Err((
+                    format!("has a {schema} that would misread records of any other Avro schema"),
+                    "name the ids that it stands for, as in `{ file = \"order.avsc\", ids = [1] }`; `kollector try` names a record's if it is another. Or add a `[registry]`".into(),
+                ));
+            }
             (file, _) => file.map(|file| file.load(format)).transpose(),
         };
         let unusable = |why| {
@@ -64,6 +84,7 @@ impl Decoder {
             format,
             file: loaded.map_err(unusable)?,
             is_framed: file.is_none_or(|it| it.framed),
+            ids: file.map(|it| it.ids.clone()).unwrap_or_default(),
             has_registry,
         })
     }
@@ -106,7 +127,13 @@ impl Decoder {
                 return Ok(out);
             }
             (_, Some(file), _) if !self.is_framed => (file, bytes),
-            (_, Some(file), [0, _, _, _, _, payload @ ..]) if !self.has_registry => (file, payload),
+            (_, Some(file), &[0, a, b, c, d, ref payload @ ..]) if !self.has_registry => {
+                let id = u32::from_be_bytes([a, b, c, d]);
+                if !self.ids.is_empty() && !self.ids.contains(&id) {
+                    Err(self.bad(format_args!("its schema's id {id} is not among the file's `ids`")))?;
+                }
+                (file, payload)
+            }
             (_, _, &[0, a, b, c, d, ref payload @ ..]) => {
                 let id = u32::from_be_bytes([a, b, c, d]);
                 if recent.as_ref().is_none_or(|(last, _)| *last != id) {

@@ -27,12 +27,15 @@ pub struct SchemaFile {
     pub message: Option<String>,
     /// Whether payloads follow a zero and a schema's id, as Confluent's serializers write them.
     pub framed: bool,
+    /// The schema ids that the file stands for, where there is no registry; a record with another
+    /// is rejected. Framed Avro needs them, since another schema's bytes can be misread unnoticed.
+    pub ids: Vec<u32>,
 }
 
 impl SchemaFile {
     /// For framed payloads.
     pub fn new(path: impl Into<PathBuf>) -> Self {
-        Self { path: path.into(), message: None, framed: true }
+        Self { path: path.into(), message: None, framed: true, ids: Vec::new() }
     }
 
     pub(super) fn load(&self, format: Format) -> Result<Arc<dyn Schema>, String> {
@@ -59,6 +62,8 @@ impl Setting for SchemaFile {
         let mut table = value.table()?;
         let path = table.required("file", "\"order.avsc\"").and_then(|it| it.read());
         let (message, framed) = (table.get("message"), table.get("framed").unwrap_or(true));
-        Some(Self { path: path?, message, framed })
+        let read_id = |id: &Value<'_>| id.parse("a schema's id", "[7]", |text| text.parse().ok());
+        let ids = table.value("ids").and_then(|it| it.list(read_id)).unwrap_or_default();
+        Some(Self { path: path?, message, framed, ids })
     }
 }

@@ -43,11 +43,16 @@ async fn each_avro_type_becomes_natural_json_by_a_registry_or_a_file() {
         [AVRO, &second]
     );
 
-    let by_file = format!(
-        "format = 'avro', group = 'TOPIC.file', schema = '{}'",
-        schema_path("everything.avsc")
-    );
-    assert_eq!(printed(printing(&topic, "", &by_file, "")).await, [AVRO, &second]);
+    let by_file = |id: u32| {
+        let file = schema_path("everything.avsc");
+        let source = format!(
+            "format = 'avro', group = 'TOPIC.{id}', schema = {{ file = '{file}', ids = {id} }}"
+        );
+        printing(&topic, "", &source, "")
+    };
+    assert_eq!(printed(by_file(1)).await, [AVRO, &second]);
+    by_file(2).run("run --until-drained").await.assert(0, "id 1 is not among the file's `ids`");
+    assert_eq!(topic.dead_letters().len(), 2);
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -201,7 +206,8 @@ async fn settings_that_cannot_work_are_mistakes() {
         (", format = 'json' }\nselect.a = 'key.id'", "`key_format`"),
         (", format = 'json' }\nfilter = 'value.total >'", "no valid CEL"),
         (", format = 'avro' }", "has no schemas"),
-        (", format = 'avro', schema = 'none.avsc' }", "cannot read"),
+        (", format = 'avro', schema = 'none.avsc' }", "name the ids"),
+        (", format = 'avro', schema = { file = 'none.avsc', ids = 1 } }", "cannot read"),
         (", schema = 'none.avsc' }", "would not use"),
     ] {
         let site =

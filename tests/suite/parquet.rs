@@ -25,7 +25,10 @@ async fn an_avro_schema_gives_the_columns_their_types() {
     Registry::after_writing(&topic, "avro_types").await;
     let site = archiving(
         &topic,
-        &format!("format = 'avro', schema = '{}'", schema_path("everything.avsc")),
+        &format!(
+            "format = 'avro', schema = {{ file = '{}', ids = 1 }}",
+            schema_path("everything.avsc")
+        ),
         "",
     );
     let file = only_file(&site).await;
