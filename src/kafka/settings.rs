@@ -16,6 +16,13 @@ use crate::model::Problem;
 const SESSION_TIMEOUT: &str = "session.timeout.ms";
 
 /// How to reach Kafka. Its `Debug` form shows no property's value.
+///
+/// ```
+/// let mut config = kollector::Config::new("shop");
+/// config.kafka.brokers = vec!["kafka-1:9093".into()];
+/// config.kafka.set_property("security.protocol", "ssl")?;
+/// # Ok::<(), kollector::Problem>(())
+/// ```
 #[derive(Clone)]
 pub struct KafkaSettings {
     /// Any of the cluster's brokers, as `host:port`.
@@ -136,8 +143,13 @@ impl KafkaSettings {
             config.set(name, value);
         }
         if role == Role::Consumer {
-            // For a consumer this is only a floor under `fetch.max.bytes`.
-            config.set("message.max.bytes", "1000");
+            // For a consumer this is a floor under `fetch.max.bytes`, and the most room that it
+            // makes for an lz4 batch before it must grow and copy that.
+            let fetch = config.get("fetch.max.bytes").and_then(|it| it.parse::<u32>().ok());
+            config.set(
+                "message.max.bytes",
+                fetch.unwrap_or(0).clamp(1000, 1_000_000_000).to_string(),
+            );
             // Only this log tells in time that a topic was recreated.
             let debug =
                 config.get("debug").map_or("metadata".into(), |own| format!("metadata,{own}"));

@@ -131,6 +131,11 @@ impl Intake {
         self.queue.state.lock().share_size()
     }
 
+    /// How many jobs share the queue.
+    pub fn jobs(&self) -> usize {
+        self.queue.state.lock().jobs.len()
+    }
+
     pub fn streams(&self) -> usize {
         self.with_job(|job| job.stream_count()).unwrap_or(0)
     }

@@ -14,7 +14,7 @@ pub struct Header<'a> {
 impl Header<'_> {
     pub(super) fn append_to(self, out: &mut Vec<u8>) {
         for field in [Some(self.name), self.value] {
-            out.extend(field.map_or(NULL, |bytes| bytes.len() as u32).to_ne_bytes());
+            out.extend_from_slice(&field.map_or(NULL, |bytes| bytes.len() as u32).to_ne_bytes());
             out.extend_from_slice(field.unwrap_or_default());
         }
     }

@@ -82,6 +82,14 @@ impl Setting for OnGap {
 }
 
 /// The topics that a job reads, and how.
+///
+/// ```
+/// use kollector::{Format, Job, KafkaSource, Start};
+///
+/// let mut orders = KafkaSource::new(["orders"]);
+/// (orders.start, orders.format) = (Start::Latest, Format::Json);
+/// let job = Job::new("recent").source(orders);
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct KafkaSource {

@@ -4,6 +4,7 @@ mod commits;
 mod leaving;
 mod opening;
 mod pump;
+mod steering;
 mod turns;
 mod watch;
 
@@ -24,7 +25,7 @@ use super::partition::{Partition, Reader};
 use super::survey::is_recreated;
 use crate::kafka::{Code, Consumer, GroupEvent, Topic};
 use crate::model::Problem;
-use crate::queue::{Intake, Key, Phase, Signal};
+use crate::queue::{Amount, Intake, Key, Phase, Signal};
 use crate::record::{Offset, Origin};
 
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
@@ -74,9 +75,12 @@ pub(super) struct Session {
     ending: Option<(End, Instant)>,
     commits: Commits,
     backpressure: Backpressure,
+    unwoken: steering::Unwoken,
     watch: Watch,
-    /// The job's part of the queue's bytes, as of the last chores.
-    share_bytes: usize,
+    /// The job's part of the queue, as of the last chores.
+    share: Amount,
+    /// How many jobs there were then.
+    jobs: usize,
     last_delivery: Instant,
     chores_at: Instant,
     /// Whether the chores are put off until something happens.
@@ -93,7 +97,8 @@ impl Session {
     ) -> Self {
         let now = Instant::now();
         Self {
-            share_bytes: 0,
+            share: Amount::default(),
+            jobs: 1,
             last_delivery: now,
             feed,
             intake,
@@ -112,6 +117,7 @@ impl Session {
             ending: None,
             commits: Commits::new(now),
             backpressure: Backpressure::default(),
+            unwoken: Arc::default(),
             watch: Watch::new(now),
             chores_at: now,
             is_dozing: false,
@@ -223,7 +229,7 @@ impl Session {
 
     fn do_chores(&mut self, now: Instant) {
         while self.tasks.try_join_next().is_some() {}
-        self.share_bytes = self.intake.share().bytes;
+        (self.share, self.jobs) = (self.intake.share(), self.intake.jobs());
         let problems = self.intake.problems();
         if let Some(problem) = problems.into_iter().find(|it| it.ends_job(self.feed.gives_up())) {
             self.end(End::Failed(problem), now + self.feed.drain_timeout, Phase::Draining);

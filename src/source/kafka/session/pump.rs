@@ -1,13 +1,12 @@
 //! Moving records from the client into the queue, and holding partitions back when it is full.
 
-use std::collections::{BTreeMap, VecDeque};
-use std::sync::Arc;
+use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use super::Session;
 use super::opening::Stage;
 use super::turns::turn_bytes;
-use crate::kafka::{Code, Edge, Message};
+use crate::kafka::{Code, Message};
 use crate::model::Problem;
 use crate::queue::Refusal;
 use crate::record::{Origin, Record};
@@ -18,8 +17,12 @@ use crate::source::kafka::partition::{Flow, Partition};
 /// briefly if they could use records, and longer if all are full.
 const PATIENCE: Duration = Duration::from_millis(250);
 const PATIENCE_WHEN_ALL_FULL: Duration = Duration::from_secs(2);
+/// Many jobs that each fetched again that often would leave no time to handle anything.
+const JOBS_A_PATIENCE: usize = 8;
+/// The fewest records, within that patience, that count as a flow.
+const FLOWING: usize = 100;
 /// Room is announced in steps, so smaller amounts are found by looking.
-const LOOK_AGAIN: Duration = Duration::from_millis(50);
+pub(super) const LOOK_AGAIN: Duration = Duration::from_millis(50);
 const AFTER_FETCH_ERROR: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
@@ -27,6 +30,8 @@ pub(super) struct Backpressure {
     /// Partitions with pending records. Nothing more is taken from the client meanwhile.
     waiting: Vec<Origin>,
     refused_since: Option<Instant>,
+    /// The records that the queue has taken of them since.
+    moved: usize,
     /// Pauses in a row. Each halves the patience, or many stuck partitions would add up.
     streak: u32,
     pub any_paused: bool,
@@ -82,7 +87,7 @@ impl Session {
             return self.wake_at(now);
         }
         // A stalled partition pins a chunk at each end of its queue; all must fit half the share.
-        let chunk_bytes = self.share_bytes / (4 * self.partitions.len().max(1));
+        let chunk_bytes = self.share.bytes / (4 * self.partitions.len().max(1));
         let reader = self.partitions.get_mut(origin).and_then(Partition::reader);
         let Some(reader) = reader.filter(|reader| reader.flow == Flow::Fetching) else { return };
         match error {
@@ -94,7 +99,7 @@ impl Session {
                 }
                 reader.receive(run, chunk_bytes, now);
                 self.last_delivery = now;
-                if reader.turn.is_some_and(|(_, bytes)| bytes >= turn_bytes(self.share_bytes)) {
+                if reader.turn.is_some_and(|(_, bytes)| bytes >= turn_bytes(self.share.bytes)) {
                     self.chores_at = now;
                 }
                 if !was_waiting && reader.offer(spare).is_err() {
@@ -128,13 +133,14 @@ impl Session {
     }
 
     fn offer_waiting(&mut self, now: Instant) -> bool {
-        let (Backpressure { waiting, refused_since, streak, spare, .. }, mut refusal) =
+        let (Backpressure { waiting, refused_since, moved, streak, spare, .. }, mut refusal) =
             (&mut self.backpressure, None);
         let mut early = Vec::new();
         waiting.retain(|origin| {
             let reader = self.partitions.get_mut(origin).and_then(Partition::reader);
             let Some(reader) = reader.filter(|it| !it.pending.is_empty()) else { return false };
-            let refused = reader.offer(spare).err();
+            let (before, refused) = (reader.pending.len(), reader.offer(spare).err());
+            *moved += before - reader.pending.len();
             if let Some(Refusal::Early(until)) = refused {
                 reader.halt(Flow::Paused(until));
                 early.push(origin.clone());
@@ -147,13 +153,21 @@ impl Session {
             self.consumer.pause(&early);
             self.chores_at = now;
         }
+        // A share can be far smaller than one fetch. What flows through it is not stuck.
+        if refused_since.is_none() || *moved >= self.share.records.div_ceil(4).max(FLOWING) {
+            *streak = refused_since.take().map_or(*streak, |_| 0);
+            *moved = 0;
+        }
         let patience = match refusal {
             None | Some(Refusal::Early(_)) => {
                 (*refused_since, *streak) = (None, 0);
                 return true;
             }
             Some(Refusal::Stopped) => return false,
-            Some(Refusal::Full { others_starve: true }) => PATIENCE / (1 << (*streak).min(16)),
+            Some(Refusal::Full { others_starve: true }) => {
+                let crowd = (self.jobs / JOBS_A_PATIENCE).max(1) as u32;
+                (PATIENCE * crowd).min(PATIENCE_WHEN_ALL_FULL) / (1 << (*streak).min(16))
+            }
             Some(Refusal::Full { others_starve: false }) => PATIENCE_WHEN_ALL_FULL,
         };
         let pause_at = *refused_since.get_or_insert(now) + patience;
@@ -163,6 +177,7 @@ impl Session {
         }
         (*refused_since, *streak) = (None, streak.saturating_add(1));
         let paused = std::mem::take(waiting);
+        tracing::debug!(job = self.intake.journal().job(), ?paused, ?patience, "the queue is full");
         for origin in &paused {
             if let Some(reader) = self.reader_of(origin) {
                 reader.halt(Flow::Paused(now));
@@ -171,68 +186,5 @@ impl Session {
         self.consumer.pause(&paused);
         self.wake_at(now + LOOK_AGAIN);
         true
-    }
-
-    /// While the job is held, its records are better left in Kafka.
-    pub(super) fn let_go(&mut self, now: Instant) {
-        let mut paused = Vec::new();
-        for (origin, partition) in &mut self.partitions {
-            let Some(reader) = partition.reader().filter(|it| !it.is_leaving()) else { continue };
-            paused.extend((!matches!(reader.flow, Flow::Paused(_))).then(|| origin.clone()));
-            reader.halt(Flow::Paused(now));
-            // Back at its last commit's offset, a reader would take that commit to be whole.
-            if !self.commits.is_in_flight(origin)
-                && let Some(offset) = reader.claim.rewind()
-            {
-                (reader.next, reader.committed) = (offset, None);
-            }
-        }
-        self.consumer.pause(&paused);
-    }
-
-    /// Starts fetching for the partitions that should be.
-    pub(super) fn steer(&mut self, now: Instant) {
-        let (mut seeks, mut spent, mut any_paused) = (BTreeMap::new(), Vec::new(), false);
-        // During a rebalance the client fetches nothing, and afterwards all must seek anyway.
-        let may_seek = self.revoking.is_none();
-        for (origin, reader) in self.readers() {
-            if reader.offered_to() >= reader.stop {
-                if matches!(reader.flow, Flow::Seeking | Flow::Fetching | Flow::Resting) {
-                    reader.flow = Flow::Paused(now);
-                    spent.push(origin.clone());
-                }
-                continue;
-            }
-            if matches!(reader.flow, Flow::Paused(until) if until <= now && reader.claim.is_hungry())
-            {
-                reader.flow = Flow::Seeking;
-            }
-            any_paused |= matches!(reader.flow, Flow::Paused(_));
-            if reader.flow == Flow::Seeking && may_seek {
-                seeks.insert(origin.clone(), reader.next);
-            }
-        }
-        self.consumer.pause(&spent);
-        self.backpressure.any_paused = any_paused;
-        if any_paused {
-            self.wake_at(now + 4 * LOOK_AGAIN);
-        }
-        if seeks.is_empty() {
-            return;
-        }
-        let started = self.consumer.fetch_from(&seeks);
-        if started.len() < seeks.len() {
-            self.wake_at(now + LOOK_AGAIN / 5);
-        }
-        for origin in &started {
-            if let Some(reader) = self.reader_of(origin) {
-                reader.flow = Flow::Fetching;
-            }
-        }
-        // Resuming leaves the thread of a partition's leader asleep for up to a second. Any
-        // request wakes it.
-        let consumer = Arc::downgrade(&self.consumer);
-        let wake = move || _ = consumer.upgrade().map(|it| it.offsets(&started, Edge::Start));
-        self.tasks.spawn_blocking_on(wake, &self.runtime);
     }
 }

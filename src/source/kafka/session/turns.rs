@@ -22,7 +22,7 @@ pub(super) fn turn_bytes(share_bytes: usize) -> usize {
 
 impl Session {
     pub(super) fn take_turns(&mut self, now: Instant) {
-        let (bytes, is_full) = (turn_bytes(self.share_bytes), self.backpressure.is_full());
+        let (bytes, is_full) = (turn_bytes(self.share.bytes), self.backpressure.is_full());
         let is_over = |reader: &Reader| {
             let is_over = |(since, size)| size >= bytes || (is_full && now >= since + LONGEST_TURN);
             reader.flow == Flow::Fetching && reader.turn.is_some_and(is_over)
