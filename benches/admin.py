@@ -1,6 +1,7 @@
 """What the admin port costs the jobs, and how quickly it answers."""
 
 import json
+import math
 import os
 import signal
 import socket
@@ -35,6 +36,7 @@ class Watcher(threading.Thread):
     def __init__(self, address: str):
         super().__init__(daemon=True)
         self.address, self.stopped, self.rounds = address, threading.Event(), 0
+        self.slowest_ms = 0.0
         self.start()
 
     def run(self) -> None:
@@ -42,7 +44,11 @@ class Watcher(threading.Thread):
         while not self.stopped.wait(pause):
             try:
                 for path in ["metrics", "api/status", "api/schedule"]:
+                    began = time.monotonic()
                     get(self.address, path)
+                    self.slowest_ms = max(self.slowest_ms, 1000 * (time.monotonic() - began))
+            except TimeoutError:
+                self.slowest_ms = math.inf
             except OSError:
                 continue
             self.rounds, pause = self.rounds + 1, 1

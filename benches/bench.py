@@ -1,7 +1,6 @@
 """The benchmark's rows and their targets. docs/performance.md describes the method."""
 
 import argparse
-import math
 import os
 import shutil
 from collections.abc import Callable
@@ -9,8 +8,10 @@ from functools import cached_property, partial
 from statistics import median
 from typing import Any
 
+from cases import CASES, Cases
 from contestants import OUTPUT, WAIT_MS, WORK, Contestants, Topic, install_peers
 from formats import Formats
+from judge import OURS, Judge, Results, middle
 from process import Run
 from services import Copies, Programs, Webhooks
 from tables import Tables
@@ -21,25 +22,16 @@ from admin import Admin
 ROWS = ["dispatch", "wait", "skew", "file", "envelope", "postgres", "http", "kafka", "python"]
 ROWS += ["avro", "protobuf", "reshape", "parquet", "s3"]
 ROWS += ["upsert", "lines", "exec", "large", "latency", "idle", "memory", "scale"]
-ROWS += ["ticks", "rate", "table", "admin"]
+ROWS += ["ticks", "rate", "table", "admin", *CASES]
 PYTHON_BATCH = 500
-MEMORY_MIB = 192
-OURS = "Kollector"
-
-Results = dict[str, list[Run]]
 
 
-def middle(runs: list[Run], fact: str = "rate") -> float:
-    return float(median(run.facts[fact] for run in runs))
-
-
-class Bench:
+class Bench(Judge):
     def __init__(self, brokers: str, database: str, rounds: int):
+        super().__init__(rounds)
         self.run = Contestants(brokers)
         self.tables, self.programs = Tables(self.run, database), Programs(self.run)
         self.webhooks, self.copies = Webhooks(self.run), Copies(self.run)
-        self.rounds = rounds
-        self.missed = 0
 
     @cached_property
     def orders(self) -> Topic:
@@ -52,40 +44,6 @@ class Bench:
     def fewer_orders(self) -> Topic:
         """For work that is ten times as slow."""
         return self.run.produce(16, 600_000)
-
-    def interleave(self, contestants: dict[str, Callable[[], Run]], more: int = 0) -> Results:
-        results: Results = {name: [] for name in contestants}
-        for _ in range(self.rounds + more):
-            for name, contestant in contestants.items():
-                results[name].append(contestant())
-        for name, runs in results.items():
-            if "rate" in runs[0].facts:
-                rates = sorted(run.facts["rate"] for run in runs)
-                cpu = median(run.cpu_seconds / run.facts["records"] for run in runs) * 1e6
-                print(
-                    f"  {name:<24} {middle(runs):>10,.0f}/s ({rates[0]:,.0f} to {rates[-1]:,.0f})"
-                    f"  {cpu:.2f} µs CPU a record  {max(run.peak_mib for run in runs):,.0f} MiB"
-                )
-        return results
-
-    def judge(self, what: str, value: float, least: float = 0, most: float | None = None) -> None:
-        is_met = value >= least if most is None else value <= most
-        self.missed += not is_met
-        target = f"at least {least:.3g}" if most is None else f"at most {most:.3g}"
-        print(f"  {'met   ' if is_met else 'MISSED'} {what}: {value:.3g} ({target})")
-
-    def judge_memory(self, runs: list[Run], what: str = "peak MiB") -> None:
-        self.judge(what, max(run.peak_mib for run in runs), most=MEMORY_MIB)
-
-    def judge_by_rule(self, results: Results, limit: str = "") -> None:
-        """Twice the fastest peer, or 80% of the limit where that is lower."""
-        rates = {name: middle(runs) for name, runs in results.items()}
-        ours, most = rates.pop(OURS), rates.pop(limit, math.inf)
-        share = f", {ours / most:.0%} of {limit}" if limit else ""
-        print(f"  {ours / max(rates.values()):.2f} times the fastest peer{share}")
-        target = min(2 * max(rates.values()), 0.8 * most)
-        self.judge("share of the lower target", ours / target, least=1)
-        self.judge_memory(results[OURS])
 
     def against_bare(
         self, wait_ms: int, workers: int, peer: tuple[int, int], share: float
@@ -272,7 +230,10 @@ class Bench:
     def latency(self) -> None:
         # The broker's own pauses set the 99th percentile, so it takes more rounds to see past them.
         results = self.interleave(
-            {OURS: lambda: self.run.latency("library"), "bare": lambda: self.run.latency("bare")},
+            {
+                OURS: lambda: self.run.latency("library", 10_000),
+                "bare": lambda: self.run.latency("bare", 10_000),
+            },
             more=4,
         )
         for name, runs in results.items():
@@ -367,7 +328,10 @@ def main() -> None:
     bench = Bench(os.environ["TEST_KAFKA"], os.environ["TEST_POSTGRES"], arguments.rounds)
     for row in arguments.rows or ROWS:
         print(row)
-        getattr(bench, row)()
+        if row in CASES:
+            Cases(bench, bench.run).measure(row)
+        else:
+            getattr(bench, row)()
         for folder in [OUTPUT, *WORK.glob("lines-*")]:
             shutil.rmtree(folder, ignore_errors=True)
         for file in WORK.glob("*.toml"):

@@ -65,26 +65,21 @@ def timed_from_a_tenth(run: Run, records: int, growth: list[Written], end: Writt
 
 
 class Contestants:
-    def __init__(self, brokers: str):
-        self.brokers = brokers
+    def __init__(self, brokers: str, properties: dict[str, str] | None = None):
+        self.brokers, self.properties = brokers, properties or {}
+        self.property_flags = [f"-X{name}={value}" for name, value in self.properties.items()]
 
     def start_rust(self, *arguments: object) -> Process:
-        return Process([TARGET / "release/examples/contestant", self.brokers, *arguments])
+        program = TARGET / "release/examples/contestant"
+        return Process([program, *self.property_flags, self.brokers, *arguments])
 
     def rust(self, *arguments: object) -> Run:
         return self.start_rust(*arguments).wait()
 
-    def produce(
-        self,
-        partitions: int,
-        records: int,
-        skew: float = 0,
-        size: int = 211,
-        keys: int = 100_000,
-        values: str = "json",
-    ) -> Topic:
+    def produce(self, partitions: int, records: int, **contents: object) -> Topic:
         name = f"bench-{uuid.uuid4().hex[:8]}"
-        facts = self.rust("produce", name, partitions, records, skew, size, keys, values).facts
+        flags = [f"--{flag}={value}" for flag, value in contents.items()]
+        facts = self.rust("produce", name, partitions, records, *flags).facts
         require(facts["records"] == records, "the topic holds each record once")
         return Topic(name, **facts)
 
@@ -95,11 +90,13 @@ class Contestants:
         return run
 
     def read_in_jobs(self, topic: Topic, jobs: int) -> Run:
-        run = self.rust("library", topic.name, jobs * topic.records, 0, 100, jobs)
+        run = self.rust("library", topic.name, jobs * topic.records, f"--jobs={jobs}")
         require(run.facts["records"] == jobs * topic.records, "each job saw each record")
         return run
 
-    def parallel_consumer(self, topic: Topic, records: int, wait_ms: int, threads: int) -> Run:
+    def parallel_consumer(
+        self, topic: Topic, records: int, wait_ms: int, threads: int, failing: int = 0
+    ) -> Run:
         """It is slow enough to be given only the first `records`."""
         java = [
             "java",
@@ -108,7 +105,7 @@ class Contestants:
             "-cp",
             f"{WORK}/jars/*:{WORK}/classes",
         ]
-        arguments = [self.brokers, topic.name, records, wait_ms, threads]
+        arguments = [self.brokers, topic.name, records, wait_ms, threads, failing]
         run = Process([*java, "Peer", *arguments]).wait()
         require(run.facts["records"] >= records, "parallel-consumer handled its records")
         return run
@@ -118,15 +115,16 @@ class Contestants:
         require(run.facts["streams"] == partitions and run.facts["queued"] > 0, "it was lagging")
         return run
 
-    def latency(self, reader: str) -> Run:
-        run = self.rust("latency", f"bench-{uuid.uuid4().hex[:8]}", reader)
+    def latency(self, reader: str, rate: int) -> Run:
+        run = self.rust("latency", f"bench-{uuid.uuid4().hex[:8]}", reader, rate)
         require(run.facts["missing"] == 0, f"{reader} saw each record")
         return run
 
-    def check_output(self, topic: Topic) -> None:
+    def check_output(self, topic: Topic, times: int = 1) -> None:
         digest = self.rust("digest", OUTPUT).facts
         found = (digest["records"], int(digest["sum"]), int(digest["squares"]))
-        require(found == topic.digest, f"the output holds each record once: {digest}")
+        wanted = tuple(times * number for number in topic.digest)
+        require(found == wanted, f"the output holds each record once: {digest}")
 
     def binary(
         self,
@@ -136,13 +134,15 @@ class Contestants:
         flags: str = "",
         more: str = "",
         values: str = "bytes",
+        app: str = "",
+        admin: str = "127.0.0.1:0",
     ) -> Process:
         lines = [more]
         source = ['type = "kafka"', f'topics = ["{topic.name}"]', f'format = "{values}"']
         for job in range(jobs):
             lines += [f"jobs.j{job}.source.{setting}" for setting in source]
             lines.append(f"jobs.j{job}.handler = {{ {handler} }}")
-        return self.launch(lines, flags)
+        return self.launch(lines, flags, app, admin)
 
     def launch(
         self,
@@ -154,6 +154,7 @@ class Contestants:
     ) -> Process:
         name = f"bench-{uuid.uuid4().hex[:8]}"
         head = [f'app = "{app or name}"', f'kafka.brokers = ["{self.brokers}"]']
+        head += [f'kafka.properties."{key}" = "{value}"' for key, value in self.properties.items()]
         file = WORK / f"{name}.toml"
         file.write_text("\n".join([*head, f'admin.listen = "{admin}"', *lines]))
         command = [TARGET / "release/kollector", "run", "-c", file]
@@ -164,9 +165,10 @@ class Contestants:
     ) -> Process:
         return self.binary(topic, handler, flags="--until-drained", more=more, values=values)
 
-    def mq_bridge(self, topic: Topic, route: dict[str, Any]) -> Process:
+    def mq_bridge(self, topic: Topic, *routes: dict[str, Any]) -> Process:
         script = HERE / "peers/mq_bridge_route.py"
-        return Process([PYTHON, script, self.brokers, topic.name, json.dumps(route)])
+        settings = map(json.dumps, [self.properties, *routes])
+        return Process([PYTHON, script, self.brokers, topic.name, *settings])
 
     def kollector_files(self, topic: Topic, encoding: str) -> Run:
         return self.timed_files(topic, self.draining(topic, file_handler(encoding)))
@@ -195,16 +197,19 @@ class Contestants:
         source.unlink()
         return timed
 
-    def kcat(self, topic: Topic, *flags: str) -> Run:
+    def kcat(self, topic: Topic, *flags: str, jobs: int = 1) -> Run:
         command = ["kcat", "-b", self.brokers, "-C", "-t", topic.name, "-c", topic.records, "-q"]
-        prefetch = ["-Xqueued.max.messages.kbytes=2000000", "-Xqueued.min.messages=10000000"]
-        with (fresh_output() / "lines").open("wb") as lines:
-            process = Process([*command, *prefetch, *flags], stdout=lines)
-            run = process.wait()
-            os.fsync(lines)
-        run.seconds = time.monotonic() - process.started
-        self.check_output(topic)
-        return timed_whole(run, topic.records)
+        command += ["-Xqueued.max.messages.kbytes=2000000", "-Xqueued.min.messages=10000000"]
+        folder, started = fresh_output(), time.monotonic()
+        files = [(folder / str(job)).open("wb") for job in range(jobs)]
+        readers = [Process([*command, *self.property_flags, *flags], file) for file in files]
+        runs = [reader.wait() for reader in readers]
+        for file in files:
+            os.fsync(file)
+            file.close()
+        run = Run.together(runs, time.monotonic() - started)
+        self.check_output(topic, jobs)
+        return timed_whole(run, jobs * topic.records)
 
     def mq_bridge_files(self, topic: Topic, file_format: str) -> Run:
         """It never ends, so it is timed to its last write. That spares it the last sync."""

@@ -25,12 +25,12 @@ PARSERS = [PYTHON.absolute(), HERE / "peers/parsers.py"]
 
 
 class Webhooks:
-    def __init__(self, run: Contestants):
-        self.run = run
+    def __init__(self, run: Contestants, failing: int = 0):
+        self.run, self.failing = run, failing
 
     def timed(self, topic: Topic, start: Callable[[str], Process], distinct: int) -> Run:
         """The server does the timing."""
-        server = self.run.start_rust("webhook", topic.records, WAIT_MS)
+        server = self.run.start_rust("webhook", topic.records, WAIT_MS, self.failing)
         client = start(f"http://127.0.0.1:{int(server.read_line())}/orders")
         facts = server.wait().facts
         run = client.wait(signal.SIGKILL)
@@ -47,7 +47,9 @@ class Webhooks:
 
     def mq_bridge(self, topic: Topic) -> Run:
         def start(url: str) -> Process:
-            output = {"http": {"url": url, "batch_concurrency": CONNECTIONS // 2}}
+            retries = [{"retry": {"max_attempts": 10, "initial_interval_ms": 375}}]
+            http = {"url": url, "batch_concurrency": CONNECTIONS // 2}
+            output = {"http": http, "middlewares": retries if self.failing else []}
             return self.run.mq_bridge(topic, {"output": output, "concurrency": 2})
 
         return self.timed(topic, start, topic.records)

@@ -11,14 +11,16 @@ use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 use serde_json::Value;
 
 use crate::tally::Tally;
-use crate::{Result, new_name};
+use crate::{Kafka, Result, new_name};
 
 const BATCH: usize = 4096;
 
 /// A consumer, and all of the topic's partitions from their beginning.
-pub fn connect(brokers: &str, topic: &str) -> Result<(BaseConsumer, TopicPartitionList)> {
-    let consumer: BaseConsumer = ClientConfig::new()
-        .set("bootstrap.servers", brokers)
+pub fn connect(kafka: &Kafka, topic: &str) -> Result<(BaseConsumer, TopicPartitionList)> {
+    let mut config = ClientConfig::new();
+    kafka.properties().for_each(|(name, value)| _ = config.set(name, value));
+    let consumer: BaseConsumer = config
+        .set("bootstrap.servers", &kafka.brokers)
         .set("group.id", new_name())
         .set("enable.auto.commit", "false")
         .set("enable.auto.offset.store", "false")
@@ -35,8 +37,8 @@ pub fn connect(brokers: &str, topic: &str) -> Result<(BaseConsumer, TopicPartiti
     Ok((consumer, partitions))
 }
 
-pub fn read(brokers: &str, topic: &str, records: u64) -> Result<Value> {
-    let ((consumer, partitions), tally) = (connect(brokers, topic)?, Tally::new(records));
+pub fn read(kafka: &Kafka, topic: &str, records: u64) -> Result<Value> {
+    let ((consumer, partitions), tally) = (connect(kafka, topic)?, Tally::new(records));
     let (client, name) = (consumer.client().native_ptr(), CString::new(topic)?);
     let (mut messages, mut values) = ([ptr::null_mut(); BATCH], Vec::<u8>::new());
     // SAFETY: the client outlives the queues, and each message is freed once, after its last use.

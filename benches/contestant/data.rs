@@ -8,6 +8,7 @@ use std::time::Duration;
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
 use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{BaseRecord, DefaultProducerContext, Producer, ThreadedProducer};
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 use serde_json::{Value, json};
@@ -52,19 +53,30 @@ pub async fn create_topic(brokers: &str, topic: &str, partitions: i32) -> Result
 pub struct Contents {
     partitions: i32,
     records: u64,
+    #[arg(long, default_value_t = 0.0)]
     skew: f64,
-    value_bytes: usize,
+    /// Of each value, as JSON
+    #[arg(long, default_value_t = 211)]
+    size: usize,
+    /// With none, records have no key
+    #[arg(long, default_value_t = 100_000)]
     keys: usize,
-    format: Format,
+    #[arg(long, default_value = "json")]
+    values: Format,
+    #[arg(long, default_value = "lz4")]
+    codec: String,
+    #[arg(long, default_value_t = 0)]
+    headers: usize,
 }
 
 pub async fn produce(brokers: &str, topic: &str, contents: Contents) -> Result<Value> {
-    let Contents { partitions, records, skew, value_bytes, keys, format } = contents;
+    let Contents { partitions, records, skew, size, keys, values, codec, headers } = contents;
+    let (has_keys, keys) = (keys > 0, keys.max(1));
     create_topic(brokers, topic, partitions).await?;
     let producer: ThreadedProducer<DefaultProducerContext> = ClientConfig::new()
         .set("bootstrap.servers", brokers)
         .set("enable.idempotence", "true")
-        .set("compression.type", "lz4")
+        .set("compression.type", codec)
         .set("linger.ms", "50")
         .set("partitioner", "murmur2_random")
         .create()?;
@@ -75,13 +87,22 @@ pub async fn produce(brokers: &str, topic: &str, contents: Contents) -> Result<V
     let totals: Vec<f64> = (1..=keys).scan(0.0, add_weight).collect();
     let (mut random, mut counts) = (fastrand::Rng::with_seed(1), vec![0u64; keys]);
     let mut latest = vec![None; keys];
+    let names = Vec::from_iter((0..headers).map(|number| format!("x-header-{number}")));
     for id in 0..records {
         let point = random.f64() * totals[keys - 1];
         let customer = totals.partition_point(|total| *total < point);
         (counts[customer], latest[customer]) = (counts[customer] + 1, Some(id));
         let key = format!("customer-{customer:06}");
-        let value = order(format, id, &key, value_bytes, &mut random);
-        while producer.send(BaseRecord::to(topic).key(&key).payload(&value)).is_err() {
+        let value = order(values, id, &key, size, &mut random);
+        let mut record = BaseRecord::to(topic).payload(&value);
+        record.key = has_keys.then_some(&key);
+        record.headers = (headers > 0).then(|| {
+            names.iter().fold(OwnedHeaders::new(), |all, name| {
+                all.insert(Header { key: name, value: Some(&key) })
+            })
+        });
+        while let Err((_, refused)) = producer.send(record) {
+            record = refused;
             std::thread::sleep(Duration::from_millis(5));
         }
     }
@@ -97,6 +118,19 @@ pub async fn produce(brokers: &str, topic: &str, contents: Contents) -> Result<V
         "hottest": counts.iter().max(),
         "latest": [latest.iter().flatten().count() as u64, latest.iter().flatten().sum::<u64>()],
     }))
+}
+
+pub fn trickle(brokers: &str, topic: &str, rate: u32, seconds: u32) -> Result<Value> {
+    let producer: ThreadedProducer<DefaultProducerContext> =
+        ClientConfig::new().set("bootstrap.servers", brokers).create()?;
+    for id in 0..rate * seconds {
+        let key = format!("customer-{id:06}");
+        let value = order(Format::Json, id.into(), &key, 211, &mut fastrand::Rng::with_seed(1));
+        producer.send(BaseRecord::to(topic).key(&key).payload(&value)).map_err(|(why, _)| why)?;
+        std::thread::sleep(Duration::from_secs(1) / rate);
+    }
+    producer.flush(PATIENCE)?;
+    Ok(json!({ "records": rate * seconds }))
 }
 
 /// From a value, or from an envelope in which it is escaped.

@@ -9,9 +9,8 @@ use rdkafka::producer::{BaseRecord, DefaultProducerContext, Producer, ThreadedPr
 use rdkafka::{ClientConfig, Message};
 use serde_json::{Value, json};
 
-use crate::{Result, bare, data, library};
+use crate::{Kafka, Result, bare, data, library};
 
-const PER_MILLISECOND: u64 = 10;
 const MILLISECONDS: u64 = 10_000;
 const WARM_UP: Duration = Duration::from_secs(3);
 
@@ -32,22 +31,24 @@ fn arrived(value: Option<&[u8]>) {
     SEEN.lock().expect("no holder panics").push((sent, took));
 }
 
-pub async fn measure(brokers: &str, topic: &str, reader: Reader) -> Result<Value> {
-    data::create_topic(brokers, topic, 16).await?;
-    let producer: ThreadedProducer<DefaultProducerContext> =
-        ClientConfig::new().set("bootstrap.servers", brokers).set("linger.ms", "0").create()?;
+pub async fn measure(kafka: &Kafka, topic: &str, reader: Reader, rate: u64) -> Result<Value> {
+    data::create_topic(&kafka.brokers, topic, 16).await?;
+    let producer: ThreadedProducer<DefaultProducerContext> = ClientConfig::new()
+        .set("bootstrap.servers", &kafka.brokers)
+        .set("linger.ms", "0")
+        .create()?;
     let handler = Handler::new(|record: Record| async move {
         arrived(record.value());
         Ok(())
     });
     let app = AppManager::new(library::config(
-        brokers,
+        kafka,
         Job::new("time").topics([topic]).handler(handler),
-    ))?;
+    )?)?;
     match reader {
         Reader::Library => app.start()?,
         Reader::Bare => {
-            let (consumer, partitions) = bare::connect(brokers, topic)?;
+            let (consumer, partitions) = bare::connect(kafka, topic)?;
             consumer.assign(&partitions)?;
             std::thread::spawn(move || {
                 consumer.iter().flatten().for_each(|message| arrived(message.payload()))
@@ -58,7 +59,7 @@ pub async fn measure(brokers: &str, topic: &str, reader: Reader) -> Result<Value
     let (mut value, began) = ([b'x'; 211], START.elapsed());
     for tick in 0..MILLISECONDS {
         std::thread::sleep((began + Duration::from_millis(tick)).saturating_sub(START.elapsed()));
-        for _ in 0..PER_MILLISECOND {
+        for _ in tick * rate / 1000..(tick + 1) * rate / 1000 {
             value[..8].copy_from_slice(&(START.elapsed().as_nanos() as u64).to_le_bytes());
             // One partition a tick, or the producer's requests alone would fill the machine.
             let key = fastrand::u32(..100_000).to_string();
@@ -78,6 +79,6 @@ pub async fn measure(brokers: &str, topic: &str, reader: Reader) -> Result<Value
     let millis =
         |share: usize| times.get(times.len() * share / 100).map(|took| took.as_secs_f64() * 1e3);
     Ok(
-        json!({ "missing": (PER_MILLISECOND * MILLISECONDS).abs_diff(seen.len() as u64), "p50": millis(50), "p99": millis(99) }),
+        json!({ "missing": (rate * MILLISECONDS / 1000).abs_diff(seen.len() as u64), "p50": millis(50), "p99": millis(99) }),
     )
 }

@@ -2,45 +2,63 @@
 
 use std::time::{Duration, Instant};
 
-use kollector::{AppManager, Config, Handler, Job, Record};
+use futures_util::future::try_join_all;
+use kollector::{AppManager, Config, Failure, Handler, Job, Record};
 use serde_json::{Value, json};
 
 use crate::tally::Tally;
-use crate::{Result, new_name};
+use crate::{Kafka, Result, is_among, new_name};
 
-pub fn config(brokers: &str, job: Job) -> Config {
+pub fn config(kafka: &Kafka, job: Job) -> Result<Config> {
     let mut config = Config::new(new_name());
-    config.kafka.brokers = vec![brokers.to_owned()];
+    config.kafka.brokers = vec![kafka.brokers.clone()];
+    kafka.properties().try_for_each(|(name, value)| config.kafka.set_property(name, value))?;
     config.jobs.push(job);
-    config
+    Ok(config)
 }
 
 async fn wait(millis: u64) {
     tokio::time::sleep(Duration::from_millis(millis)).await;
 }
 
-pub async fn read(
-    brokers: &str,
-    topic: &str,
+#[derive(clap::Args)]
+pub struct Reading {
+    topic: String,
+    /// Of all jobs together
     records: u64,
+    /// How long the handler waits
+    #[arg(default_value_t = 0)]
     wait_ms: u64,
+    #[arg(default_value_t = 100)]
     workers: usize,
+    #[arg(long, default_value_t = 1)]
     jobs: usize,
-) -> Result<Value> {
+    #[arg(long, default_value_t = 1)]
+    copies: usize,
+    /// The percentage of records whose first attempt fails
+    #[arg(long, default_value_t = 0)]
+    failing: u64,
+}
+
+pub async fn read(kafka: &Kafka, reading: Reading) -> Result<Value> {
+    let Reading { topic, records, wait_ms, workers, jobs, copies, failing } = reading;
     let tally = Tally::new(records);
     let handler = Handler::new(move |record: Record| async move {
         if wait_ms > 0 {
             wait(wait_ms).await;
         }
+        if is_among(failing, record.offset() as u64) && record.attempt() == 1 {
+            return Err(Failure::retry("not this time"));
+        }
         tally.add(1, record.offset() as u64);
         Ok(())
     });
     let job =
-        |n| Job::new(format!("read-{n}")).topics([topic]).handler(handler.clone()).until_drained();
-    let mut config = config(brokers, job(0));
+        |n| Job::new(format!("read-{n}")).topics([&topic]).handler(handler.clone()).until_drained();
+    let mut config = config(kafka, job(0))?;
     config.jobs.extend((1..jobs).map(job));
     config.scheduler.max_workers = workers;
-    AppManager::new(config)?.run().await?;
+    try_join_all((0..copies).map(async |_| AppManager::new(config.clone())?.run().await)).await?;
     Ok(tally.result())
 }
 
@@ -52,9 +70,9 @@ pub async fn waits(count: u64, wait_ms: u64) -> Value {
     json!({ "seconds": started.elapsed().as_secs_f64() })
 }
 
-pub async fn blocked(brokers: &str, topic: &str, seconds: u64) -> Result<Value> {
+pub async fn blocked(kafka: &Kafka, topic: &str, seconds: u64) -> Result<Value> {
     let job = Job::new("blocked").topics([topic]).handler(Handler::new(|_| std::future::pending()));
-    let app = AppManager::new(config(brokers, job))?;
+    let app = AppManager::new(config(kafka, job)?)?;
     app.start()?;
     wait(seconds * 1000).await;
     let job = app.status().jobs.remove(0);

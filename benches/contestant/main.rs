@@ -16,9 +16,24 @@ type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 #[derive(Parser)]
 struct Arguments {
-    brokers: String,
+    #[command(flatten)]
+    kafka: Kafka,
     #[command(subcommand)]
     command: Command,
+}
+
+#[derive(clap::Args)]
+struct Kafka {
+    brokers: String,
+    /// A property of librdkafka for readers, as name=value
+    #[arg(short = 'X')]
+    properties: Vec<String>,
+}
+
+impl Kafka {
+    fn properties(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.properties.iter().filter_map(|pair| pair.split_once('='))
+    }
 }
 
 #[derive(Subcommand)]
@@ -29,52 +44,64 @@ enum Command {
         #[command(flatten)]
         contents: data::Contents,
     },
+    /// Writes this many orders a second to a topic, for this long
+    Trickle { topic: String, rate: u32, seconds: u32 },
     /// Deletes a topic
     Delete { topic: String },
     /// Times another program's writing of this many records to a topic of 16 partitions
     Watch { topic: String, records: u64 },
     /// Prints a port, and answers this many POSTs there, each after this long
-    Webhook { records: u64, wait_ms: u64 },
+    Webhook {
+        records: u64,
+        wait_ms: u64,
+        /// The percentage of orders that get a 500 at first
+        #[arg(default_value_t = 0)]
+        failing: u64,
+    },
     /// Counts the lines under a path, and sums their order ids
     Digest { path: PathBuf },
     /// Reads a topic with librdkafka's batch call, copying the values out
     Bare { topic: String, records: u64 },
-    /// Reads a topic through the library, with a handler that waits this long
-    Library {
-        topic: String,
-        records: u64,
-        wait_ms: u64,
-        workers: usize,
-        #[arg(default_value_t = 1)]
-        jobs: usize,
-    },
+    /// Reads a topic through the library
+    Library(library::Reading),
     /// Waits as that handler does, this many times in a row
     Waits { count: u64, wait_ms: u64 },
     /// Reads a topic through the library, with a handler that never answers
     Blocked { topic: String, seconds: u64 },
-    /// Times 10,000 records a second from the producer to the handler
-    Latency { topic: String, reader: latency::Reader },
+    /// Times this many records a second from the producer to the handler
+    Latency { topic: String, reader: latency::Reader, rate: u64 },
 }
 
 #[tokio::main]
 async fn main() -> Result<()> {
-    let Arguments { brokers, command } = Arguments::parse();
+    let Arguments { kafka, command } = Arguments::parse();
+    let brokers = &kafka.brokers;
     let result = match command {
-        Command::Produce { topic, contents } => data::produce(&brokers, &topic, contents).await?,
-        Command::Delete { topic } => data::delete_topic(&brokers, &topic).await?,
-        Command::Watch { topic, records } => data::watch(&brokers, &topic, records)?,
-        Command::Webhook { records, wait_ms } => webhook::serve(records, wait_ms).await?,
-        Command::Digest { path } => data::digest(&path)?,
-        Command::Bare { topic, records } => bare::read(&brokers, &topic, records)?,
-        Command::Library { topic, records, wait_ms, workers, jobs } => {
-            library::read(&brokers, &topic, records, wait_ms, workers, jobs).await?
+        Command::Produce { topic, contents } => data::produce(brokers, &topic, contents).await?,
+        Command::Trickle { topic, rate, seconds } => data::trickle(brokers, &topic, rate, seconds)?,
+        Command::Delete { topic } => data::delete_topic(brokers, &topic).await?,
+        Command::Watch { topic, records } => data::watch(brokers, &topic, records)?,
+        Command::Webhook { records, wait_ms, failing } => {
+            webhook::serve(records, wait_ms, failing).await?
         }
+        Command::Digest { path } => data::digest(&path)?,
+        Command::Bare { topic, records } => bare::read(&kafka, &topic, records)?,
+        Command::Library(reading) => library::read(&kafka, reading).await?,
         Command::Waits { count, wait_ms } => library::waits(count, wait_ms).await,
-        Command::Blocked { topic, seconds } => library::blocked(&brokers, &topic, seconds).await?,
-        Command::Latency { topic, reader } => latency::measure(&brokers, &topic, reader).await?,
+        Command::Blocked { topic, seconds } => library::blocked(&kafka, &topic, seconds).await?,
+        Command::Latency { topic, reader, rate } => {
+            latency::measure(&kafka, &topic, reader, rate).await?
+        }
     };
     println!("{result}");
     Ok(())
+}
+
+/// Picks that percentage of all numbers, scattered as by chance. `Peer.java` picks the same.
+fn is_among(percent: u64, number: u64) -> bool {
+    let scattered = number.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    percent > 0
+        && ((scattered ^ scattered >> 29).wrapping_mul(0xbf58_476d_1ce4_e5b9) >> 33) % 100 < percent
 }
 
 fn new_name() -> String {

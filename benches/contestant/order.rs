@@ -22,7 +22,7 @@ fn varint(mut number: u64) -> Vec<u8> {
     bytes
 }
 
-/// The note pads the order to `json_bytes` as JSON.
+/// The note pads the order to `json_bytes` as JSON. One too small for all fields has only its id.
 pub fn order(
     format: Format,
     id: u64,
@@ -50,7 +50,10 @@ pub fn order(
         STATUSES[status],
         country,
     );
-    let (mut note, note_bytes) = (String::new(), json_bytes - head.len() - 2);
+    let Some(note_bytes) = json_bytes.checked_sub(head.len() + 2) else {
+        return format!(r#"{{"order_id":{id:<7}}}"#).into();
+    };
+    let mut note = String::new();
     while note.len() < note_bytes {
         note += ["leave ", "at ", "the ", "door ", "gift ", "wrap ", "call ", "first "]
             [random.usize(..8)];

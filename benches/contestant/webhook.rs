@@ -9,9 +9,15 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpSocket, TcpStream};
 
-use crate::Result;
 use crate::data::order_id;
 use crate::tally::Tally;
+use crate::{Result, is_among};
+
+#[derive(Default)]
+struct Order {
+    has_failed: AtomicBool,
+    is_accepted: AtomicBool,
+}
 
 /// The length of the first request, and where its body starts, once it is whole.
 fn whole_request(bytes: &[u8]) -> Option<(usize, usize)> {
@@ -27,39 +33,51 @@ fn whole_request(bytes: &[u8]) -> Option<(usize, usize)> {
 
 async fn converse(
     mut socket: TcpStream,
-    wait: Duration,
+    (wait, failing): (Duration, u64),
     tally: &Tally,
-    seen: &[AtomicBool],
+    orders: &[Order],
 ) -> io::Result<()> {
     let mut bytes = Vec::with_capacity(2048);
     while socket.read_buf(&mut bytes).await? > 0 {
         let Some((end, body)) = whole_request(&bytes) else { continue };
-        if let Some(seen) = order_id(&bytes[body..end]).and_then(|id| seen.get(id as usize)) {
-            seen.store(true, Ordering::Relaxed);
-        }
+        let id = order_id(&bytes[body..end]).ok_or(io::ErrorKind::InvalidData)?;
+        let order = orders.get(id as usize).ok_or(io::ErrorKind::InvalidData)?;
+        let fails = is_among(failing, id) && !order.has_failed.swap(true, Ordering::Relaxed);
         bytes.drain(..end);
         tokio::time::sleep(wait).await;
+        if fails {
+            socket.write_all(b"HTTP/1.1 500 Not now\r\ncontent-length: 0\r\n\r\n").await?;
+            continue;
+        }
         socket.write_all(b"HTTP/1.1 200 OK\r\ncontent-length: 0\r\n\r\n").await?;
-        tally.add(1, 0);
+        // Where calls fail, a client may repeat the others of their batch.
+        let is_repeat = order.is_accepted.swap(true, Ordering::Relaxed) && failing > 0;
+        tally.add(u64::from(!is_repeat), 0);
     }
     Ok(())
 }
 
 /// Prints its port, then answers that many requests.
-pub async fn serve(records: u64, wait_ms: u64) -> Result<Value> {
+pub async fn serve(records: u64, wait_ms: u64, failing: u64) -> Result<Value> {
     let socket = TcpSocket::new_v4()?;
     socket.bind(([127, 0, 0, 1], 0).into())?;
     let (listener, tally) = (socket.listen(4096)?, Tally::new(records));
-    let seen: &[AtomicBool] = Vec::from_iter((0..records).map(|_| false.into())).leak();
+    let orders: &[Order] = Vec::from_iter((0..records).map(|_| Order::default())).leak();
     println!("{}", listener.local_addr()?.port());
     while !tally.is_complete() {
         if let Ok(accepted) =
             tokio::time::timeout(Duration::from_millis(100), listener.accept()).await
         {
-            tokio::spawn(converse(accepted?.0, Duration::from_millis(wait_ms), tally, seen));
+            tokio::spawn(converse(
+                accepted?.0,
+                (Duration::from_millis(wait_ms), failing),
+                tally,
+                orders,
+            ));
         }
     }
     let mut result = tally.result();
-    result["distinct"] = json!(seen.iter().filter(|it| it.load(Ordering::Relaxed)).count());
+    result["distinct"] =
+        json!(orders.iter().filter(|it| it.is_accepted.load(Ordering::Relaxed)).count());
     Ok(result)
 }

@@ -1,5 +1,7 @@
+import io.confluent.parallelconsumer.PCRetriableException;
 import io.confluent.parallelconsumer.ParallelConsumerOptions;
 import io.confluent.parallelconsumer.ParallelStreamProcessor;
+import java.time.Duration;
 import java.util.List;
 import java.util.Map;
 import java.util.UUID;
@@ -9,11 +11,21 @@ import java.util.concurrent.locks.LockSupport;
 import org.apache.kafka.clients.consumer.KafkaConsumer;
 import org.apache.kafka.common.serialization.StringDeserializer;
 
-/** parallel-consumer in key order. Arguments: brokers, topic, records, wait in ms, threads. */
+/**
+ * parallel-consumer in key order. Arguments: brokers, topic, records, wait in ms, threads, and the
+ * percentage of records whose first attempt fails.
+ */
 public class Peer {
+  /** As the Rust contestant picks them. */
+  static boolean isAmong(long percent, long number) {
+    long scattered = number * 0x9e3779b97f4a7c15L;
+    return ((scattered ^ scattered >>> 29) * 0xbf58476d1ce4e5b9L >>> 33) % 100 < percent;
+  }
+
   public static void main(String[] arguments) throws InterruptedException {
     long records = Long.parseLong(arguments[2]);
     long waitNanos = Long.parseLong(arguments[3]) * 1_000_000;
+    long failing = Long.parseLong(arguments[5]);
     Map<String, Object> settings = Map.of(
         "bootstrap.servers", arguments[0],
         "group.id", "bench-" + UUID.randomUUID(),
@@ -24,7 +36,8 @@ public class Peer {
         .consumer(new KafkaConsumer<>(settings, new StringDeserializer(), new StringDeserializer()))
         .ordering(ParallelConsumerOptions.ProcessingOrder.KEY)
         .maxConcurrency(Integer.parseInt(arguments[4]))
-        .messageBufferSize(20_000)
+        .messageBufferSize(failing > 0 ? 100_000 : 20_000)
+        .retryDelayProvider(record -> Duration.ofMillis(375))
         .build();
 
     var handled = new AtomicLong();
@@ -34,6 +47,10 @@ public class Peer {
     processor.subscribe(List.of(arguments[1]));
     processor.poll(context -> {
       LockSupport.parkNanos(waitNanos);
+      var record = context.getSingleRecord();
+      if (isAmong(failing, record.offset()) && record.getNumberOfFailedAttempts() == 0) {
+        throw new PCRetriableException("not this time");
+      }
       long count = handled.incrementAndGet();
       if (count == records / 10) tenth.set(System.nanoTime());
       if (count == records) finished.countDown();
