@@ -21,39 +21,26 @@
 #![deny(unsafe_code)]
 #![warn(missing_docs, clippy::undocumented_unsafe_blocks)]
 
-// From the top down: a module imports only those below it.
 #[doc(hidden)]
 pub mod cli;
 
 mod admin;
-
 mod app;
-
-mod trigger;
-
-mod source;
-
-mod handler;
-mod shape;
-
-mod fleet;
-
-mod kafka;
-
-mod scheduler;
-
-mod queue;
-
-mod ledger;
-mod policy;
-
-mod expression;
-mod model;
-
 mod calendar;
-mod record;
-
 mod config;
+mod expression;
+mod fleet;
+mod handler;
+mod kafka;
+mod ledger;
+mod model;
+mod policy;
+mod queue;
+mod record;
+mod scheduler;
+mod shape;
+mod source;
+mod trigger;
 
 #[cfg(test)]
 #[path = "../tests/checker/mod.rs"]
@@ -89,6 +76,36 @@ pub use trigger::{Late, Missed, Overlap, Trigger};
 
 /// For [`Handler::custom`]: a destination that keeps state for each partition, or that becomes
 /// durable only after its calls.
+///
+/// ```
+/// use std::sync::Arc;
+///
+/// use kollector::destination::*;
+/// use kollector::{Handler, Problem, Record};
+///
+/// struct Counts;
+/// struct Count(i32);
+///
+/// impl Destination for Counts {
+///     fn limits(&self) -> Limits {
+///         Limits::new(Calls::Batch { max_records: 1000, max_bytes: 1 << 20 })
+///     }
+///
+///     fn open(&self, stream: &Stream, _: Acks) -> BoxFuture<'_, Result<Opened, Problem>> {
+///         let sink = Arc::new(Count(stream.partition));
+///         Box::pin(async { Ok(Opened { sink, next_offset: None }) })
+///     }
+/// }
+///
+/// impl Sink for Count {
+///     fn call<'a>(&'a self, records: &'a [Record]) -> BoxFuture<'a, Report> {
+///         println!("{} more in partition {}", records.len(), self.0);
+///         Box::pin(async { Report::All(Ok(())) })
+///     }
+/// }
+///
+/// let handler = Handler::custom(Counts);
+/// ```
 pub mod destination {
     pub use crate::model::{
         Ack, Acks, BoxFuture, Calls, Destination, Limits, Opened, Report, Sink, Stream,

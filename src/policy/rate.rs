@@ -14,6 +14,14 @@ const SLICE: Duration = Duration::from_millis(100);
 const SHELF_LIFE: Duration = Duration::from_millis(500);
 
 /// So many records, or bytes of keys and values, in so much time.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// use kollector::{Job, Rate};
+///
+/// let job = Job::new("notify").rate(Rate::records(500, Duration::from_secs(60)));
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Rate {
     amount: u64,

@@ -147,3 +147,94 @@ async fn triggers() {
     eventually("the report is written", || !site.lines("count").is_empty()).await;
     assert_eq!(site.lines("count")[0].trim(), "2");
 }
+
+/// A page's example, on this topic.
+pub fn site_of(page: &str, index: usize, topic: &Topic, changes: &[(&str, &str)]) -> Site {
+    let example = blocks(page, "toml").remove(index).replace("\"orders\"]", "'TOPIC']");
+    let change = |example: String, (old, new): &(&str, &str)| {
+        assert!(example.contains(old), "{old}");
+        example.replace(old, new)
+    };
+    Site::of(topic, &changes.iter().fold(example, change))
+}
+
+async fn one_order() -> Topic {
+    let topic = Topic::new(1).await;
+    topic.send([(0, "k".into(), ORDERS[0].into())]);
+    topic
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn formats() {
+    let topic = Topic::new(1).await;
+    let registry = Registry::after_writing(&topic, "avro_orders").await;
+    let url = registry.url.replace("//", "//reader:open-sesame@");
+    let site = site_of("formats", 0, &topic, &[("http://127.0.0.1:8081", &url)]);
+    let ended = site.run("run --until-drained").await;
+    assert_eq!(ended.assert(0, "").stdout.matches(r#""country":"NO""#).count(), 250);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn expressions() {
+    let topic = one_order().await;
+    let ended = site_of("expressions", 0, &topic, &[]).run("run --until-drained").await;
+    assert!(ended.assert(0, "").stdout.contains(r#""value":{"id":1,"total":120,"seen":"2"#));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn parquet() {
+    let topic = one_order().await;
+    let site = site_of("parquet", 0, &topic, &[]);
+    site.run("run --until-drained").await.assert(0, "");
+    let query =
+        format!("SELECT order_id, total FROM '{}/*/*.parquet'", site.path("lake").display());
+    assert_eq!(read_with("duckdb", &query).await, ["1|120.00"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn s3() {
+    let (topic, bucket) = (one_order().await, Bucket::new());
+    let changes = [
+        ("s3://kollector", &*bucket.url),
+        ("http://127.0.0.1:8333", &bucket.endpoint),
+        ("${S3_SECRET}", "kollector-secret"),
+    ];
+    site_of("s3", 0, &topic, &changes).run("run --until-drained").await.assert(0, "");
+    let query = format!("SELECT value FROM read_json('{}/*/*/*/*.jsonl.zst')", bucket.url);
+    assert_eq!(read_with("duckdb", &query).await, [ORDERS[0]]);
+}
+
+/// They need servers of the reader's own, and `security` and `admin` test what they stand for.
+#[tokio::test(flavor = "multi_thread")]
+async fn the_fragments_for_access_are_valid() {
+    for fragment in [blocks("configuration", "toml"), blocks("admin", "toml")].concat() {
+        let site = Site::new(&format!("app = 'a'\njobs.j.handler.type = 'stdout'\n{fragment}"));
+        fs::write(site.path("ca.pem"), "").unwrap();
+        let variables =
+            ["KAFKA_PASSWORD", "KOLLECTOR_TOKEN"].map(|it| (it, "sixteen-letters-long"));
+        let check = Process::spawn(site.command("check --offline").envs(variables), None);
+        check.ended().await.assert(0, ": ok");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn readme() {
+    let [archive, table, hook] = blocks("../README", "toml").try_into().unwrap();
+    let (database, web) =
+        (Database::new(&blocks("postgres", "sql")[0]).await, Web::new(|_| 200).await);
+    let stored = archive.replace("type = \"file\"\npath = \"data/{topic}/{date}\"\n", &table);
+    let stored = stored.replace("postgres://shop@localhost/shop", &database.url());
+    let hook = hook.replace("http://127.0.0.1:8080/orders", &web.url());
+    let (topic, mut files) = (one_order().await, 0);
+    for (index, text) in [archive + &hook, stored].iter().enumerate() {
+        let text = text.replace("\"shop\"", &format!("'{}-{index}'", topic.name));
+        let text = text.replace("[\"orders\"]", &format!("'{}'", topic.name));
+        let site = Site::new(&text.replace("127.0.0.1:9092", &brokers()));
+        site.run("run --until-drained").await.assert(0, "done=1");
+        files += visible_files(&site.path(""))
+            .iter()
+            .filter(|it| it.starts_with(site.path("data")))
+            .count();
+    }
+    assert_eq!((files, web.hits().len(), database.count("orders").await), (1, 1, 1));
+}

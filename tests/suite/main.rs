@@ -24,6 +24,7 @@ mod programs;
 mod pulls;
 mod rebalances;
 mod recipes;
+mod reference;
 mod reload;
 mod security;
 mod source;

@@ -3,17 +3,8 @@
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::examples::blocks;
+use crate::examples::{blocks, site_of};
 use crate::support::*;
-
-fn recipe(index: usize, topic: &Topic, changes: &[(&str, &str)]) -> Site {
-    let recipe = blocks("recipes", "toml").remove(index).replace("\"orders\"", "'TOPIC'");
-    let change = |recipe: String, (old, new): &(&str, &str)| {
-        assert!(recipe.contains(old), "{old}");
-        recipe.replace(old, new)
-    };
-    Site::of(topic, &changes.iter().fold(recipe, change))
-}
 
 /// Changes a row, and returns the records that Debezium would write for that.
 async fn change(database: &Database, random: &mut fastrand::Rng) -> Vec<(i32, Option<String>)> {
@@ -53,7 +44,8 @@ async fn change(database: &Database, random: &mut fastrand::Rng) -> Vec<(i32, Op
 async fn a_mirror_equals_its_source_after_kills() {
     let setup = blocks("recipes", "sql").remove(0) + "CREATE TABLE source (LIKE customers)";
     let (database, topic) = (Database::new(&setup).await, Topic::new(3).await);
-    let site = recipe(
+    let site = site_of(
+        "recipes",
         0,
         &topic,
         &[("\"shop.public.customers\"", "'TOPIC'"), ("${DATABASE_URL}", &database.url())],
@@ -91,7 +83,7 @@ async fn avro_becomes_a_lake_that_duckdb_queries() {
         ("http://127.0.0.1:8333", &bucket.endpoint),
         ("${S3_SECRET}", "kollector-secret"),
     ];
-    let site = recipe(1, &topic, &changes);
+    let site = site_of("recipes", 1, &topic, &changes);
     site.run("check").await.assert(0, "ok");
     site.run("run --until-drained").await.assert(0, "");
     let query = blocks("recipes", "sql").remove(1).replace("s3://kollector", &bucket.url);
@@ -110,7 +102,7 @@ async fn one_topic_feeds_several_webhooks() {
         r#"{"order_id": 3, "total": 5, "country": "NO", "status": "new"}"#,
     ];
     topic.send(orders.map(|order| (0, "user-7".into(), order.into())));
-    let site = recipe(2, &topic, &[("8080", &web.port.to_string())]);
+    let site = site_of("recipes", 2, &topic, &[("8080", &web.port.to_string())]);
     site.run("run --until-drained").await.assert(0, "");
     let show = |hit: &Hit| format!("{} {:?} {}", hit.head.uri, hit.header("x-customer"), hit.body);
     let mut hits = Vec::from_iter(web.hits().iter().map(show));

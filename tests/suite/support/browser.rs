@@ -11,22 +11,26 @@ pub struct Browser {
     _driver: Process,
 }
 
-impl Browser {
-    pub async fn open(url: &str) -> Self {
+/// It picks a port that is free for IPv6, and ends if that is taken for IPv4.
+async fn start_driver() -> (Process, String) {
+    for _ in 0..5 {
         let driver = Process::spawn(Command::new("chromedriver").arg("--port=0"), None);
         let port = || {
-            Some(
-                driver
-                    .stdout()
-                    .split_once("successfully on port ")?
-                    .1
-                    .split_once('.')?
-                    .0
-                    .to_owned(),
-            )
+            let said = driver.stdout();
+            Some(said.split_once("successfully on port ")?.1.split_once('.')?.0.to_owned())
         };
-        eventually("chromedriver listens", || port().is_some()).await;
-        let address = format!("127.0.0.1:{}", port().unwrap());
+        let has_failed = || driver.stdout().contains("port not available");
+        eventually("chromedriver listens", || port().is_some() || has_failed()).await;
+        if let Some(port) = port() {
+            return (driver, format!("127.0.0.1:{port}"));
+        }
+    }
+    panic!("chromedriver finds no port");
+}
+
+impl Browser {
+    pub async fn open(url: &str) -> Self {
+        let (driver, address) = start_driver().await;
         // Its sandbox does not start as root. No name resolves, so nothing leaves the machine.
         let args = [
             "--headless=new",
