@@ -8,7 +8,8 @@ import socket
 import subprocess
 import threading
 import time
-import urllib.request
+from contextlib import closing
+from http.client import HTTPConnection
 from statistics import median
 
 from contestants import TARGET, Contestants, Topic, timed_from_a_tenth
@@ -25,9 +26,12 @@ def free_address() -> str:
 
 
 def get(address: str, path: str) -> bytes:
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with direct.open(f"http://{address}/{path}", timeout=10) as answer:
-        return bytes(answer.read())
+    with closing(HTTPConnection(address, timeout=10)) as connection:
+        connection.request("GET", f"/{path}")
+        answer = connection.getresponse()
+        if answer.status != 200:
+            raise OSError(f"{path} answered {answer.status}")
+        return answer.read()
 
 
 class Watcher(threading.Thread):

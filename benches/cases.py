@@ -9,7 +9,7 @@ from typing import Any
 
 from contestants import OUTPUT, TARGET, Contestants, Topic, file_handler, fresh_output, timed_whole
 from judge import OURS, Judge, Results, middle
-from process import Process, Run, require
+from process import Process, Run, follow, require
 from services import Webhooks
 
 from admin import Watcher, free_address
@@ -79,7 +79,11 @@ class Archives:
     def mq_bridge(self) -> Run:
         """It never ends, so it is timed to its last write."""
         process = self.start_mq_bridge(fresh_output())
-        ended, _ = process.watch_writes(quiet_seconds=2)[-1]
+
+        def written() -> int:
+            return sum(file.stat().st_size for file in OUTPUT.iterdir())
+
+        ended, _ = follow(process, written, quiet_seconds=3, every=0.02)[-1]
         run = process.wait(signal.SIGKILL)
         run.seconds = ended - process.started
         return self.checked(run)

@@ -111,7 +111,9 @@ pub async fn produce(brokers: &str, topic: &str, contents: Contents) -> Result<V
     let end = |partition| {
         producer.client().fetch_watermarks(topic, partition, PATIENCE).map(|(_, end)| end as u64)
     };
-    let ends = (0..partitions).map(end).collect::<std::result::Result<Vec<u64>, _>>()?;
+    // A topic that has taken no record may not have its leaders yet.
+    let written = if records == 0 { 0 } else { partitions };
+    let ends = (0..written).map(end).collect::<std::result::Result<Vec<u64>, _>>()?;
     Ok(json!({
         "records": ends.iter().sum::<u64>(),
         "checksum": tally::checksum(ends.iter().map(|end| end * end.saturating_sub(1) / 2).sum()),
