@@ -19,7 +19,9 @@ class Bucket(ArrowFSWrapper):
 def with_duckdb(query):
     keys = {"access_key": "kollector", "secret_key": "kollector-secret", "region": "us-east-1"}
     store = pyarrow.fs.S3FileSystem(endpoint_override=os.environ["TEST_S3"], **keys)
-    database = duckdb.connect(config={"autoinstall_known_extensions": False})
+    # Its threads would share one Python file's position, and now and then read each other's bytes.
+    one_thread = {"threads": 1, "async_threads": 0}
+    database = duckdb.connect(config={"autoinstall_known_extensions": False, **one_thread})
     database.register_filesystem(Bucket(store))
     database.execute("SET TimeZone = 'UTC'")
     for row in database.execute(f"SELECT COLUMNS(*)::text FROM ({query})").fetchall():
