@@ -103,16 +103,16 @@ impl Outlet {
                     value.size as isize,
                 );
             }
+            let argument = |vtype, u| rd_kafka_vu_t { vtype, u };
             let arguments = [
-                (RD_KAFKA_VTYPE_RKT, Argument { rkt: self.topic.get() }),
-                (RD_KAFKA_VTYPE_MSGFLAGS, Argument { i: RD_KAFKA_MSG_F_COPY }),
-                (RD_KAFKA_VTYPE_KEY, Argument { mem: memory(record.key()) }),
-                (RD_KAFKA_VTYPE_VALUE, Argument { mem: memory(record.value()) }),
-                (RD_KAFKA_VTYPE_TIMESTAMP, Argument { i64_: time }),
-                (RD_KAFKA_VTYPE_OPAQUE, Argument { ptr: ticket }),
-                (RD_KAFKA_VTYPE_HEADERS, Argument { headers }),
-            ]
-            .map(|(vtype, u)| rd_kafka_vu_t { vtype, u });
+                argument(RD_KAFKA_VTYPE_RKT, Argument { rkt: self.topic.get() }),
+                argument(RD_KAFKA_VTYPE_MSGFLAGS, Argument { i: RD_KAFKA_MSG_F_COPY }),
+                argument(RD_KAFKA_VTYPE_KEY, Argument { mem: memory(record.key()) }),
+                argument(RD_KAFKA_VTYPE_VALUE, Argument { mem: memory(record.value()) }),
+                argument(RD_KAFKA_VTYPE_TIMESTAMP, Argument { i64_: time }),
+                argument(RD_KAFKA_VTYPE_OPAQUE, Argument { ptr: ticket }),
+                argument(RD_KAFKA_VTYPE_HEADERS, Argument { headers }),
+            ];
             let (client, count) = (
                 self.producer.client().native_ptr(),
                 arguments.len() - usize::from(headers.is_null()),
