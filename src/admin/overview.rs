@@ -13,6 +13,7 @@ use crate::app::{ErrandKind, Job, Posted};
 use crate::calendar::{Millis, timestamp, wall};
 use crate::fleet::keys;
 use crate::model::{Cause, FailedRecord, Reason};
+use crate::trigger::HeldTick;
 
 /// An errand stays in sight this long after its end.
 const AFTERGLOW: Millis = 60_000;
@@ -50,6 +51,8 @@ pub(crate) struct JobView {
     /// The weightiest first.
     pub reasons: Vec<Finding>,
     pub last_dead: Option<Death>,
+    /// Those that will give it a run.
+    pub held_ticks: Vec<HeldTick>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -87,6 +90,7 @@ pub(crate) struct TriggerView {
     pub run: Vec<String>,
     pub paused: bool,
     pub next: Option<String>,
+    pub held: Option<HeldTick>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -205,6 +209,7 @@ impl JobView {
             call_seconds: ever().fold(0.0, |sum, it| sum + it.call_seconds),
             reasons: reasons.into_iter().map(finding).collect(),
             last_dead: last_dead.map(|(time, record)| Death { time: shown(time), record }),
+            held_ticks: Vec::new(),
         }
     }
 }
@@ -221,6 +226,7 @@ impl From<Report> for CopyView {
             intake_stopped,
             problems,
             shares,
+            ..
         } = report;
         let owning = shares.into_iter().filter(|it| !it.has_ended && !it.owns.is_empty());
         let (started, owns) = (shown(started), owning.map(|it| (it.job, it.owns)).collect());
@@ -255,12 +261,20 @@ impl Admin {
                 ));
             }
         }
+        let held = reports.iter().flat_map(|it| &it.held_ticks);
+        let held = BTreeMap::from_iter(held.map(|it| (&it.trigger, it.clone())));
+        for (trigger, tick) in config.triggers.iter().flat_map(|it| Some((it, held.get(&it.name)?)))
+        {
+            let awaiting = jobs.iter_mut().filter(|job| trigger.run.contains(&job.id));
+            awaiting.for_each(|job| job.held_ticks.push(tick.clone()));
+        }
         let triggers = config.triggers.iter().take(TRIGGERS_SHOWN).map(|trigger| TriggerView {
             name: trigger.name.clone(),
             schedule: trigger.schedule.to_string(),
             run: trigger.run.clone(),
             paused: is_set(keys::trigger_pause(&trigger.name)),
             next: trigger.ticks_after(now).next().map(shown),
+            held: held.get(&trigger.name).cloned(),
         });
         Overview {
             app: config.app.clone(),

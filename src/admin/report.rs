@@ -3,10 +3,12 @@
 use serde::{Deserialize, Serialize};
 
 use super::Admin;
+use super::timeline::TRIGGERS_SHOWN;
 use crate::calendar::Millis;
 use crate::model::{FailedRecord, Reason};
 use crate::queue::JobStatus;
 use crate::record::Origin;
+use crate::trigger::HeldTick;
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct Workers {
@@ -60,6 +62,8 @@ pub(super) struct Report {
     pub queue: Fill,
     pub intake_stopped: bool,
     pub problems: Vec<String>,
+    #[serde(default)]
+    pub held_ticks: Vec<HeldTick>,
     pub shares: Vec<Share>,
 }
 
@@ -131,6 +135,7 @@ impl Admin {
             queue,
             intake_stopped: status.is_intake_stopped,
             problems: status.trigger_problems.iter().cloned().chain(reload).collect(),
+            held_ticks: status.held_ticks.iter().take(TRIGGERS_SHOWN).cloned().collect(),
             shares: running.chain(tallies).collect(),
         }
     }

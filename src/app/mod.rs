@@ -38,6 +38,7 @@ use crate::queue::{JobStatus, Lease, Load, Queue, now};
 use crate::record::Record;
 use crate::scheduler::Scheduler;
 use crate::source::OfferError;
+use crate::trigger::HeldTick;
 
 /// A snapshot of this copy.
 #[derive(Clone, Debug, PartialEq)]
@@ -53,6 +54,7 @@ pub struct Status {
     pub jobs: Vec<JobStatus>,
     /// Whatever keeps triggers from firing on this copy, each in a sentence.
     pub trigger_problems: Vec<String>,
+    pub(crate) held_ticks: Vec<HeldTick>,
     /// The last statuses of the replays and redrives that have ended here.
     pub(crate) ended_errands: Vec<JobStatus>,
 }
@@ -336,6 +338,7 @@ impl AppManager {
                 .flat_map(|it| it.triggers.journal.problems())
                 .map(|it| it.to_string())
                 .collect(),
+            held_ticks: state.triggers.iter().flat_map(|it| it.triggers.held_ticks()).collect(),
         }
     }
 

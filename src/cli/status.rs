@@ -9,6 +9,7 @@ use super::text::{counted, duration, moment, one_line, shortened, table};
 use super::{Done, Failed};
 use crate::admin::overview::{CopyView, Death, Finding, JobView, Overview};
 use crate::model::{Cause, FailedRecord};
+use crate::trigger::HeldTick;
 
 fn or_dash<T>(value: Option<T>, show: impl Fn(T) -> String) -> String {
     value.map_or("-".into(), show)
@@ -54,6 +55,14 @@ fn copy_lines(copy: &CopyView) -> String {
     text
 }
 
+fn held_line(HeldTick { trigger, tick, waits_for }: &HeldTick) -> String {
+    let jobs = waits_for.join("` and `");
+    format!(
+        "`{trigger}` holds its tick of {}, for `{jobs}` to commit what came before.\n",
+        moment(tick)
+    )
+}
+
 pub(super) async fn status(client: &Client) -> Result<Done, Failed> {
     let overview: Overview = client.ask(Method::GET, "status").await?;
     let mut text = jobs_table(&overview.jobs);
@@ -74,6 +83,7 @@ pub(super) async fn status(client: &Client) -> Result<Done, Failed> {
             [it.name.clone(), it.schedule.clone(), next]
         });
         text += &format!("\n{}", table(["TRIGGER", "SCHEDULE", "NEXT"], 0..0, rows));
+        text.extend(overview.triggers.iter().flat_map(|it| &it.held).map(held_line));
     }
     if overview.triggers_left_out > 0 {
         text += &format!("and {} more\n", overview.triggers_left_out);
@@ -125,7 +135,8 @@ pub(super) async fn why(client: &Client, name: &str) -> Result<Done, Failed> {
     }
     text += ".\n";
     text.extend(job.reasons.iter().map(finding_lines));
-    text += match (job.reasons.is_empty(), job.state.as_str()) {
+    text.extend(job.held_ticks.iter().map(|it| format!("\n{}", held_line(it))));
+    text += match (job.reasons.is_empty() && job.held_ticks.is_empty(), job.state.as_str()) {
         (true, "idle") => "\nNothing holds it back: it has finished all that there is.\n",
         (true, "running") => "\nNothing holds it back.\n",
         (true, "starting") => "\nIt is connecting to its source.\n",

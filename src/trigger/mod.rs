@@ -7,7 +7,7 @@ mod store;
 mod ticks;
 mod watch;
 
-pub(crate) use owner::Triggers;
+pub(crate) use owner::{HeldTick, Triggers};
 pub use settings::{Late, Missed, Overlap, Trigger};
 pub(crate) use store::have_fired;
 pub(crate) use watch::Target;

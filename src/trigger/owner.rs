@@ -6,7 +6,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use round::Session;
+use serde::{Deserialize, Serialize};
 use tokio::time::{sleep, timeout};
 
 use super::{Target, Trigger};
@@ -32,6 +34,17 @@ pub(crate) struct Triggers {
     /// For each job, the triggers whose ticks run it.
     runners: BTreeMap<String, Vec<String>>,
     pub journal: Journal,
+    /// By trigger, while this copy fires them.
+    held: Mutex<BTreeMap<String, HeldTick>>,
+}
+
+/// A trigger's oldest tick that its `wait_for` holds.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct HeldTick {
+    pub trigger: String,
+    pub tick: String,
+    /// The jobs that have not caught up with it.
+    pub waits_for: Vec<String>,
 }
 
 /// A `kollector fire` that has no answer yet.
@@ -68,7 +81,12 @@ impl Triggers {
             targets: targets.into(),
             runners,
             journal: Journal::new(TRIGGERS),
+            held: Mutex::default(),
         })
+    }
+
+    pub fn held_ticks(&self) -> Vec<HeldTick> {
+        self.held.lock().values().cloned().collect()
     }
 
     /// Fires them whenever they fall to this copy.
@@ -90,6 +108,7 @@ impl Triggers {
                     ended = self.fire(&tenure.stop, &mut failures) => ended,
                     () = overdue => Ok(()),
                 };
+                self.held.lock().clear();
                 let Err(problem) = ended else { break };
                 self.journal.note("firing", Some(problem.about("no trigger can fire")));
             }
@@ -114,6 +133,7 @@ impl Triggers {
             let round = blocking(move || own.round(&orders).map(|answers| (own, answers)));
             let (own, answers) = round.await?;
             let (began, deadline) = (own.last_round, own.deadline());
+            self.held.lock().clone_from(&own.held);
             session.0 = Some(own);
             *failures = 0;
             self.journal.note("firing", None);

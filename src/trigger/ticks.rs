@@ -100,7 +100,7 @@ impl Memory {
         }
     }
 
-    fn held(&self) -> impl Iterator<Item = &Tick> {
+    pub fn held(&self) -> impl Iterator<Item = &Tick> {
         self.open.iter().filter(|tick| tick.runs.is_none())
     }
 
@@ -176,7 +176,9 @@ impl<J: Jobs> Step<'_, J> {
         let remarks = self.remarks[remarks..].join("; ");
         let tick = timestamp(time);
         match self.memory.open[ticks..].first().map(|tick| &tick.runs) {
-            Some(None) => Ok(format!("the tick {tick} is held for its `wait_for`")),
+            Some(None) => Ok(format!(
+                "the tick {tick} is held until all of its `wait_for` have caught up; `kollector status` names those that lag"
+            )),
             Some(Some(_)) if remarks.is_empty() => Ok(format!("the tick {tick} is fired")),
             Some(Some(runs)) if !runs.is_empty() => Ok(remarks),
             _ => Err(remarks),

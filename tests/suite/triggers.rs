@@ -185,3 +185,27 @@ async fn a_job_that_has_ended_holds_no_tick_and_a_broken_one_silences_no_alarm()
     .await;
     copy.logs("`broken` cannot be followed").await;
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_held_tick_names_the_job_that_it_waits_for_until_it_runs() {
+    let topic = Topic::new(1).await;
+    topic.fill(0..1, 1);
+    let site = Site::of(
+        &topic,
+        "triggers.yearly = { cron = '@yearly', wait_for = ['quick', 'archive'], run = 'report' }
+         [jobs]
+         quick = { source = { type = 'command', command = 'true', once = true }, handler.type = 'stdout' }
+         archive = { source = { type = 'kafka', topics = 'TOPIC' }, handler = { type = 'file', path = 'data', roll.max_age = '1h' } }
+         report.handler = { type = 'stdout', encoding = 'value' }",
+    );
+    let copy = site.start().await;
+    copy.says("why report", &["Nothing holds it back"]).await;
+    copy.says("fire yearly", &["is held until"]).await;
+    for command in ["status", "why report"] {
+        copy.says(command, &["`yearly` holds its tick of", "for `archive` to commit"]).await;
+    }
+    site.edit("'1h'", "'10ms'");
+    copy.run("reload").await.assert(0, "");
+    eventually("it has run", || copy.process.stdout().contains("yearly@")).await;
+    copy.shows("status", |status| status["triggers"][0]["held"].is_null()).await;
+}

@@ -96,13 +96,18 @@ function errandRow(job) {
       h("p.note", {}, `${format.count(job.done)} handled, ${format.count(job.dead)} dead`), progress(job)));
 }
 
+function heldRow({ trigger, tick, waits_for }) {
+  return h("li.finding", { key: `tick ${trigger}` },
+    h("p", {}, `${trigger} holds its tick of ${format.clock(tick)}, for ${waits_for.join(" and ")} to commit what came before.`));
+}
+
 export function jobPage({ jobs }, opened) {
   const job = jobs.find((it) => it.id === opened.id);
   const heading = h("div.heading", {}, h("a", { href: "#/" }, "← All jobs"),
     h("div", {}, h("h1", { tabindex: -1 }, opened.id), job && [badge(job), h("div.tools", {}, jobButton(job))]));
   if (!job) return [heading, h("p.empty", {}, "There is no such job now.")];
   const errands = jobs.filter((it) => it.errand?.of === job.id);
-  const reasons = job.reasons.map((reason) => finding(job, reason));
+  const reasons = [...job.reasons.map((reason) => finding(job, reason)), ...job.held_ticks.map(heldRow)];
   return [
     heading,
     progress(job),

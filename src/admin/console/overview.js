@@ -71,12 +71,13 @@ function timeline({ time, triggers, triggers_left_out }) {
     const marks = it.times.map((ends) => span("window", ...ends.map(place), ends.map(format.clock).join(" to ")));
     return row(`window ${it.name}`, it.name, `Its window ${note}`, [marks, rest(it)]);
   };
-  const triggerRow = ({ name, schedule, paused, next }) => {
+  const triggerRow = ({ name, schedule, paused, next, held }) => {
     const [own, path] = [ticks.find((it) => it.name === name), `triggers/${encodeURIComponent(name)}`];
     const coming = (own?.times ?? []).filter((tick) => place(tick) > 0);
     const marks = coming.map((tick) => span(paused ? "tick off" : "tick", place(tick), 0, format.clock(tick)));
     const note = paused ? "Paused" : next ? `Due ${format.relative(next, time)}` : "No more ticks";
-    return row(`trigger ${name}`, name, `${note} · ${schedule}`, [marks, rest(own)],
+    const waiting = held ? `A tick waits for ${held.waits_for.join(" and ")} · ` : "";
+    return row(`trigger ${name}`, name, `${waiting}${note} · ${schedule}`, [marks, rest(own)],
       [action("Fire", name, `${path}/fire`), pauseButton(path, `trigger ${name}`, paused)]);
   };
   const choice = ([label, horizon]) => {

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
-use super::{Pending, Triggers};
+use super::{HeldTick, Pending, Triggers};
 use crate::calendar::{Millis, timestamp, wall};
 use crate::fleet::{Order, keys};
 use crate::kafka::Letter;
@@ -36,6 +36,8 @@ struct View<'a> {
     watch: &'a mut Watch,
     /// A job that is broken must not keep the others, or the alarms, from running.
     trouble: Option<Problem>,
+    /// Those found not to have caught up.
+    awaited: BTreeSet<String>,
 }
 
 impl Jobs for View<'_> {
@@ -52,13 +54,15 @@ impl Jobs for View<'_> {
             memory.is_some_and(|memory| self.triggers.all[name].owes_runs(memory, time))
         };
         let is_owed = self.triggers.runners.get(job).into_iter().flatten().any(owes_runs);
-        !is_owed
+        let has_caught_up = !is_owed
             && self.watch.has_caught_up(job, time).unwrap_or_else(|problem| {
                 self.trouble = Some(
                     problem.about(format!("ticks are held, since `{job}` cannot be followed")),
                 );
                 false
-            })
+            });
+        self.awaited.extend((!has_caught_up).then(|| job.to_owned()));
+        has_caught_up
     }
 }
 
@@ -73,6 +77,7 @@ struct Change {
     memory: Memory,
     remarks: Vec<String>,
     trouble: Option<Problem>,
+    awaited: BTreeSet<String>,
 }
 
 pub(super) struct Session {
@@ -84,6 +89,7 @@ pub(super) struct Session {
     /// Each trigger's place in `timers`.
     deadlines: BTreeMap<String, Millis>,
     pub last_round: Millis,
+    pub held: BTreeMap<String, HeldTick>,
     log: Throttle,
 }
 
@@ -101,6 +107,7 @@ impl Session {
             timers: BTreeSet::new(),
             deadlines: BTreeMap::new(),
             last_round: Millis::MAX,
+            held: BTreeMap::new(),
             log: Throttle::new(20, Duration::from_secs(10)),
         })
     }
@@ -148,11 +155,16 @@ impl Session {
             }
         }
         self.commit(&mut changes)?;
-        for Change { name, memory, remarks, .. } in changes {
+        for Change { name, memory, remarks, awaited, .. } in changes {
             self.set_timer(&name, triggers.all[&name].deadline(&memory, now));
             for remark in remarks {
                 let Some(unlogged) = self.log.admit(Instant::now()) else { continue };
                 tracing::warn!(trigger = name, unlogged, "{remark}");
+            }
+            self.held.remove(&name);
+            if let Some(tick) = memory.held().next() {
+                let (tick, waits_for) = (timestamp(tick.time).to_string(), Vec::from_iter(awaited));
+                self.held.insert(name.clone(), HeldTick { trigger: name.clone(), tick, waits_for });
             }
             self.memories.insert(name, Ok(memory));
         }
@@ -175,8 +187,8 @@ impl Session {
         let mut memory = memories.get(name).cloned().transpose()?.unwrap_or_default();
         // One beyond the board's end is from an earlier state topic.
         memory.last_order.take_if(|offset| *offset >= triggers.fleet.next_offset());
-        let (trigger, jobs) =
-            (&triggers.all[name], &mut View { triggers, memories, watch, trouble: None });
+        let jobs = &mut View { triggers, memories, watch, trouble: None, awaited: BTreeSet::new() };
+        let trigger = &triggers.all[name];
         let mut step = Step { trigger, memory: &mut memory, now, jobs, remarks: Vec::new() };
         step.advance(
             triggers.fleet.look(|board| board.entry(&keys::trigger_pause(name)).is_some()),
@@ -188,6 +200,7 @@ impl Session {
             answers.insert(order.offset, answer);
         }
         let (mut remarks, trouble) = (step.remarks, step.jobs.trouble.take());
+        let awaited = std::mem::take(&mut step.jobs.awaited);
         for job in BTreeSet::from_iter(memory.unwritten().map(|(.., run)| run.job.clone())) {
             if let Err(problem) = watch.run_topic(&job) {
                 remarks.push(format!("`{job}` gets no run: {}", lasting(problem)?));
@@ -200,7 +213,7 @@ impl Session {
                 run.mark = Some(Mark { offset: watch.wake(&run.job)?, ..Mark::default() });
             }
         }
-        Ok(Change { name: name.to_owned(), memory, remarks, trouble })
+        Ok(Change { name: name.to_owned(), memory, remarks, trouble, awaited })
     }
 
     fn commit(&mut self, changes: &mut [Change]) -> Result<(), Problem> {
