@@ -61,13 +61,14 @@ pub(super) async fn demo(seconds: Option<u32>) -> Result<(), Failed> {
     let (address, folder) = (admin.address, folder.display());
     let port = if address == USUAL_ADDRESS { String::new() } else { format!(" --admin {address}") };
     writeln!(stdout(), "{INTRODUCTION}\n\nThe console is at http://{address}/")?;
-    writeln!(stdout(), "In {folder}, try `kollector why notify{port}`. Ctrl-C stops it.\n")?;
+    let seconds = seconds.or((!stdout().is_terminal()).then_some(SECONDS_UNWATCHED));
+    let end = seconds.map_or("Ctrl-C stops it".into(), |it| format!("It stops after {it} s"));
+    let program = std::env::current_exe()?;
+    writeln!(stdout(), "In {folder}, try `{} why notify{port}`. {end}.\n", program.display())?;
 
-    let seconds =
-        seconds.unwrap_or(if stdout().is_terminal() { u32::MAX } else { SECONDS_UNWATCHED });
     let show = async {
         let shown = tokio::select! {
-            shown = report(&app, seconds) => shown,
+            shown = report(&app, seconds.unwrap_or(u32::MAX)) => shown,
             failed = shop::send_orders(&producer, began) => failed.map_err(Failed::from),
         };
         app.shutdown().await?;
