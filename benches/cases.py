@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from contestants import OUTPUT, TARGET, Contestants, Topic, file_handler, fresh_output, timed_whole
-from judge import OURS, Judge, Results, middle
+from judge import OURS, Judge, Results, fastest_peer, middle
 from process import Process, Run, follow, require
 from services import Webhooks
 
@@ -77,16 +77,13 @@ class Archives:
         return self.run.mq_bridge(self.topic, *({"output": {"file": file}} for file in files))
 
     def mq_bridge(self) -> Run:
-        """It never ends, so it is timed to its last write."""
         process = self.start_mq_bridge(fresh_output())
 
         def written() -> int:
             return sum(file.stat().st_size for file in OUTPUT.iterdir())
 
-        ended, _ = follow(process, written, quiet_seconds=3, every=0.02)[-1]
-        run = process.wait(signal.SIGKILL)
-        run.seconds = ended - process.started
-        return self.checked(run)
+        growth = follow(process, written, quiet_seconds=3, every=0.02)
+        return self.checked(process.kill_after(growth))
 
 
 class Cases:
@@ -102,8 +99,8 @@ class Cases:
             self.trickle()
 
     def outruns_peers(self, results: Results) -> None:
-        fastest = max(middle(runs) for name, runs in results.items() if name != OURS)
-        self.judge.judge("times the fastest peer", middle(results[OURS]) / fastest, least=1)
+        lead = middle(results[OURS]) / fastest_peer(results)
+        self.judge.judge("times the fastest peer", lead, least=1)
 
     def secure(self) -> Contestants:
         """For the broker's next port."""

@@ -1,7 +1,6 @@
 """Contestants that decode, reshape, write Parquet or upload. Each is timed from its launch."""
 
 import os
-import signal
 import time
 import uuid
 from dataclasses import replace
@@ -87,7 +86,6 @@ class Formats:
         return self.checked(Run.together(runs, time.monotonic() - started))
 
     def mq_bridge(self) -> Run:
-        """It never ends, so it is timed to its last write."""
         place = self.fresh_place()
         mapping = {"order_id": "$.order_id", "who": "$.customer", "sum": "$.total"}
         # The last runs first.
@@ -107,10 +105,7 @@ class Formats:
             "s3": {"object_store": {"url": f"s3://{place}", "format": "raw"}},
         }
         process = self.run.mq_bridge(self.topic, {"output": outputs[self.work], "concurrency": 2})
-        ended, _ = process.watch_writes(quiet_seconds=3)[-1]
-        run = process.wait(signal.SIGKILL)
-        run.seconds = ended - process.started
-        return self.checked(run)
+        return self.checked(process.kill_after(process.watch_writes(quiet_seconds=3)))
 
     def upload(self) -> Run:
         """Uploads again, from the page cache, what the last contestant stored."""

@@ -16,6 +16,10 @@ def middle(runs: list[Run], fact: str = "rate") -> float:
     return float(median(run.facts[fact] for run in runs))
 
 
+def fastest_peer(results: Results, limit: str = "") -> float:
+    return max(middle(runs) for name, runs in results.items() if name not in (OURS, limit))
+
+
 class Judge:
     def __init__(self, rounds: int):
         self.rounds, self.missed = rounds, 0
@@ -46,10 +50,10 @@ class Judge:
 
     def judge_by_rule(self, results: Results, limit: str = "") -> None:
         """Twice the fastest peer, or 80% of the limit where that is lower."""
-        rates = {name: middle(runs) for name, runs in results.items()}
-        ours, most = rates.pop(OURS), rates.pop(limit, math.inf)
+        ours, peer = middle(results[OURS]), fastest_peer(results, limit)
+        most = middle(results[limit]) if limit else math.inf
         share = f", {ours / most:.0%} of {limit}" if limit else ""
-        print(f"  {ours / max(rates.values()):.2f} times the fastest peer{share}")
-        target = min(2 * max(rates.values()), 0.8 * most)
+        print(f"  {ours / peer:.2f} times the fastest peer{share}")
+        target = min(2 * peer, 0.8 * most)
         self.judge("share of the lower target", ours / target, least=1)
         self.judge_memory(results[OURS])

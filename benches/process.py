@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from signal import SIGKILL
 from typing import IO, Any
 
 TIME_LIMIT_SECONDS = 300
@@ -58,6 +59,12 @@ class Process:
 
         # A client also writes a few bytes to wake its own threads.
         return follow(self, written, quiet_seconds, noise=10_000)
+
+    def kill_after(self, growth: list[Written]) -> Run:
+        """For one that never ends: it is timed to its last write."""
+        run = self.wait(SIGKILL)
+        run.seconds = growth[-1][0] - self.started
+        return run
 
     def wait(self, signal: int | None = None) -> Run:
         """Waits for its end. Unless it is sent a signal first, it must succeed."""

@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
 use rdkafka::client::DefaultClientContext;
@@ -44,8 +44,18 @@ pub fn watch(brokers: &str, topic: &str, records: u64) -> Result<Value> {
 
 pub async fn create_topic(brokers: &str, topic: &str, partitions: i32) -> Result<()> {
     let new = NewTopic::new(topic, partitions, TopicReplication::Fixed(1));
-    let created = admin(brokers)?.create_topics([&new], &AdminOptions::new()).await?.remove(0);
-    Ok(created.map(drop).map_err(|(_, code)| code)?)
+    let (admin, began) = (admin(brokers)?, Instant::now());
+    admin.create_topics([&new], &AdminOptions::new()).await?.remove(0).map_err(|(_, code)| code)?;
+    // Its partitions get their leaders a little later.
+    for partition in 0..partitions {
+        while let Err(error) = admin.inner().fetch_watermarks(topic, partition, PATIENCE) {
+            if began.elapsed() > PATIENCE {
+                return Err(error.into());
+            }
+            std::thread::sleep(Duration::from_millis(20));
+        }
+    }
+    Ok(())
 }
 
 /// A topic's contents. Key i has the weight i^-skew
@@ -111,9 +121,7 @@ pub async fn produce(brokers: &str, topic: &str, contents: Contents) -> Result<V
     let end = |partition| {
         producer.client().fetch_watermarks(topic, partition, PATIENCE).map(|(_, end)| end as u64)
     };
-    // A topic that has taken no record may not have its leaders yet.
-    let written = if records == 0 { 0 } else { partitions };
-    let ends = (0..written).map(end).collect::<std::result::Result<Vec<u64>, _>>()?;
+    let ends = (0..partitions).map(end).collect::<std::result::Result<Vec<u64>, _>>()?;
     Ok(json!({
         "records": ends.iter().sum::<u64>(),
         "checksum": tally::checksum(ends.iter().map(|end| end * end.saturating_sub(1) / 2).sum()),

@@ -12,9 +12,24 @@ use super::{BadTime, Millis, Zone, millis, timestamp};
 use crate::config::LONGEST;
 
 const SHORTEST_PERIOD: Duration = Duration::from_millis(100);
-const UNIX: &str = "write minute, hour, day, month and weekday, like \"30 2 * * Mon-Fri\"";
-const QUARTZ: &str =
-    "write second, minute, hour, day, month and weekday, like \"0 30 2 ? * MON-FRI\"";
+
+struct Dialect {
+    name: &'static str,
+    /// How many of its first fields give the time of day.
+    clock_fields: usize,
+    fix: &'static str,
+}
+
+const UNIX: Dialect = Dialect {
+    name: "cron",
+    clock_fields: 2,
+    fix: "write minute, hour, day, month and weekday, like \"30 2 * * Mon-Fri\"",
+};
+const QUARTZ: Dialect = Dialect {
+    name: "quartz",
+    clock_fields: 3,
+    fix: "write second, minute, hour, day, month and weekday, like \"0 30 2 ? * MON-FRI\"",
+};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 enum Rule {
@@ -44,7 +59,7 @@ impl Schedule {
         }
         let parser = CronParser::builder().seconds(Seconds::Disallowed).year(Year::Disallowed);
         let parser = parser.fixed_time_rule(FixedTimeRule::NoWildcard).build();
-        Self::parsed(&parser, text, zone, UNIX).map(|it| it.named("cron"))
+        Self::parsed(&parser, text, zone, &UNIX)
     }
 
     /// Six or seven fields, as in Quartz: seconds come first, and Sunday is 1.
@@ -55,46 +70,42 @@ impl Schedule {
         let upper = text.to_uppercase();
         let [_, _, _, day, _, weekday, ..] = upper.split_whitespace().collect::<Vec<_>>()[..]
         else {
-            return Err(BadTime::new("has too few fields", QUARTZ));
+            return Err(BadTime::new("has too few fields", QUARTZ.fix));
         };
         if (day == "?") == (weekday == "?") {
-            return Err(BadTime::new("needs `?` as either its day or its weekday", QUARTZ));
+            return Err(BadTime::new("needs `?` as either its day or its weekday", QUARTZ.fix));
         } else if day.contains("L-") {
             let fix = "use `L` or `LW` for the last day or weekday of a month";
             return Err(BadTime::new("uses `L-n`, which is not supported", fix));
         }
         let parser = CronParser::builder().seconds(Seconds::Required).sloppy_ranges(true);
         let parser = parser.alternative_weekdays(true).fixed_time_rule(FixedTimeRule::NoWildcard);
-        Self::parsed(&parser.build(), text, zone, QUARTZ).map(|it| it.named("quartz"))
+        Self::parsed(&parser.build(), text, zone, &QUARTZ)
     }
 
     fn parsed(
         parser: &CronParser,
         text: &str,
         zone: &Zone,
-        fix: &'static str,
+        dialect: &Dialect,
     ) -> Result<Self, BadTime> {
         let text = text.to_lowercase().split_whitespace().collect::<Vec<_>>().join(" ");
         let text = DAYS.iter().fold(text, |text, day| text.replace(day, &day[..3]));
-        let times = text.split(' ').take(if fix == QUARTZ { 3 } else { 2 }).collect::<Vec<_>>();
+        let times = text.split(' ').take(dialect.clock_fields).collect::<Vec<_>>();
         let step =
             |field: &str| field.rsplit_once('/').and_then(|(_, step)| step.parse::<u32>().ok());
         if times.into_iter().rev().zip([24, 60, 60]).any(|(field, most)| step(field) > Some(most)) {
             let fix = "steps start again each minute, hour or day; use `every` for such a period";
             return Err(BadTime::new("has a step that is longer than its field", fix));
         }
-        let malformed = |error| BadTime::new(format!("is no valid schedule: {error}"), fix);
+        let malformed = |error| BadTime::new(format!("is no valid schedule: {error}"), dialect.fix);
         let rule = Rule::Cron(parser.parse(&text).map_err(malformed)?.into());
+        let text = format!("{} {text} in {}", dialect.name, zone.0.iana_name().unwrap_or("UTC"));
         let schedule = Self { rule, text, zone: zone.clone() };
         match schedule.next(0) {
             Some(_) => Ok(schedule),
             None => Err(BadTime::new("matches no time", "name a day that its month has")),
         }
-    }
-
-    fn named(self, dialect: &str) -> Self {
-        let zone = self.zone.0.iana_name().unwrap_or("UTC");
-        Self { text: format!("{dialect} {} in {zone}", self.text), ..self }
     }
 
     /// At each multiple of `period` since 1970 began in UTC, so that all copies agree.

@@ -109,6 +109,30 @@ impl Decoder {
     }
 
     #[inline]
+    fn schema_of<'a>(
+        &'a self,
+        id: u32,
+        schemas: Option<&Schemas>,
+        recent: &'a mut Recent,
+    ) -> Result<&'a Arc<dyn Schema>, Unshaped> {
+        if let Some(file) = self.file.as_ref().filter(|_| !self.has_registry) {
+            if !self.ids.is_empty() && !self.ids.contains(&id) {
+                Err(self.bad(format_args!("its schema's id {id} is not among the file's `ids`")))?;
+            }
+            return Ok(file);
+        }
+        if recent.as_ref().is_none_or(|(last, _)| *last != id) {
+            let schema = schemas.and_then(|it| it.get(id)).ok_or(Unshaped::Unknown(id))?;
+            let schema = schema.map_err(|why| self.bad(why))?;
+            if schema.format() != self.format {
+                Err(self.bad(format_args!("its schema {id} is {:?}", schema.format())))?;
+            }
+            *recent = Some((id, schema));
+        }
+        Ok(&recent.as_ref().expect("it was just set").1)
+    }
+
+    #[inline]
     #[cfg_attr(not(any(feature = "avro", feature = "protobuf")), expect(unreachable_patterns))]
     pub fn decode<'a>(
         &self,
@@ -127,24 +151,8 @@ impl Decoder {
                 return Ok(out);
             }
             (_, Some(file), _) if !self.is_framed => (file, bytes),
-            (_, Some(file), &[0, a, b, c, d, ref payload @ ..]) if !self.has_registry => {
-                let id = u32::from_be_bytes([a, b, c, d]);
-                if !self.ids.is_empty() && !self.ids.contains(&id) {
-                    Err(self.bad(format_args!("its schema's id {id} is not among the file's `ids`")))?;
-                }
-                (file, payload)
-            }
             (_, _, &[0, a, b, c, d, ref payload @ ..]) => {
-                let id = u32::from_be_bytes([a, b, c, d]);
-                if recent.as_ref().is_none_or(|(last, _)| *last != id) {
-                    let schema = schemas.and_then(|it| it.get(id)).ok_or(Unshaped::Unknown(id))?;
-                    let schema = schema.map_err(|why| self.bad(why))?;
-                    if schema.format() != self.format {
-                        Err(self.bad(format_args!("its schema {id} is {:?}", schema.format())))?;
-                    }
-                    *recent = Some((id, schema));
-                }
-                (&recent.as_ref().expect("it was just set").1, payload)
+                (self.schema_of(u32::from_be_bytes([a, b, c, d]), schemas, recent)?, payload)
             }
             _ => Err(self.bad("it does not start with a zero and a schema's id; for bare values, give a schema file with `framed = false`"))?,
         };

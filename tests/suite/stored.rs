@@ -3,6 +3,10 @@
 use std::fs;
 
 use kollector::{Failure, FileOutput, Handler};
+use object_store::ObjectStoreExt;
+use object_store::aws::AmazonS3;
+use object_store::multipart::MultipartStore;
+use object_store::path::Path as Key;
 use rdkafka::Message;
 use rdkafka::message::{Header, Headers, OwnedHeaders};
 use rdkafka::producer::BaseRecord;
@@ -39,21 +43,24 @@ fn state_folder(topic: &Topic) -> String {
     format!(".kollector/.{id}-0-{:08x}", tag.sum())
 }
 
+/// Returns the upload's id, and its ticket.
+async fn start_upload(client: &AmazonS3, file: &Key, text: &'static str) -> (String, String) {
+    let upload = client.create_multipart(file).await.unwrap();
+    let part = client.put_part(file, &upload, 0, text.into()).await.unwrap();
+    let ticket = include_str!("../samples/ticket-1.json")
+        .replace("KEY", file.as_ref())
+        .replace("UPLOAD", &upload)
+        .replace("ETAG", &format!("{:?}", part.content_id));
+    (upload, ticket)
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn a_ticket_of_version_1_is_redeemed_and_an_aborted_one_is_never_passed_over() {
-    use object_store::ObjectStoreExt;
-    use object_store::multipart::MultipartStore;
-
     for is_aborted in [false, true] {
         let (topic, manifest) = topic_with(include_str!("../samples/manifest-1.json")).await;
         let (bucket, state) = (Bucket::new(), state_folder(&topic));
         let (client, file) = (bucket.client(), bucket.key("day/left.jsonl"));
-        let upload = client.create_multipart(&file).await.unwrap();
-        let part = client.put_part(&file, &upload, 0, "counts\n".into()).await.unwrap();
-        let ticket = include_str!("../samples/ticket-1.json")
-            .replace("KEY", file.as_ref())
-            .replace("UPLOAD", &upload)
-            .replace("ETAG", &format!("{:?}", part.content_id));
+        let (upload, ticket) = start_upload(&client, &file, "counts\n").await;
         for (name, text) in [(".manifest-5", manifest), (".staged-4-00000000000000bb", ticket)] {
             client.put(&bucket.key(&format!("{state}/{name}")), text.into()).await.unwrap();
         }
@@ -70,25 +77,19 @@ async fn a_ticket_of_version_1_is_redeemed_and_an_aborted_one_is_never_passed_ov
 
 #[tokio::test(flavor = "multi_thread")]
 async fn an_upload_whose_ticket_no_manifest_names_is_aborted() {
-    use object_store::ObjectStoreExt;
-    use object_store::multipart::MultipartStore;
-
     let (topic, bucket) = (Topic::new(1).await, Bucket::new());
     topic.fill(0..1, 1);
     let (client, file) = (bucket.client(), bucket.key("left.jsonl"));
-    let upload = client.create_multipart(&file).await.unwrap();
-    let send = async || client.put_part(&file, &upload, 0, "never sealed\n".into()).await;
-    send().await.unwrap();
+    let (upload, ticket) = start_upload(&client, &file, "never sealed\n").await;
     let site = Site::with(&topic, &brokers(), "", &bucket.handler(""));
     site.run("run --until-drained").await.assert(0, "");
 
-    let ticket = include_str!("../samples/ticket-1.json").replace("KEY", file.as_ref());
-    let ticket = ticket.replace("UPLOAD", &upload).replace("ETAG", "");
     let path = bucket.key(&format!("{}/.staged-1-00000000000000bb", state_folder(&topic)));
     client.put(&path, ticket.into()).await.unwrap();
     topic.fill(1..2, 1);
     site.run("run --until-drained").await.assert(0, "");
-    assert!(send().await.is_err() && client.head(&path).await.is_err());
+    let late_part = client.put_part(&file, &upload, 1, "late".into()).await;
+    assert!(late_part.is_err() && client.head(&path).await.is_err());
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -92,15 +92,14 @@ impl Manifests {
         step();
         this.publish(&last.files)?;
         this.commit(last.next_offset, Vec::new())?;
-        for (name, number) in this.numbered(&[MANIFEST, STAGED])? {
-            if number < this.epoch {
+        for name in this.store.list(&this.folder)? {
+            let is_old = |prefix| number_in(&name, prefix).is_some_and(|it| it < this.epoch);
+            if is_old(STAGED) {
                 step();
-                let (store, path) = (&this.store, this.folder.join(&name));
-                unless_missing(if name.starts_with(STAGED) {
-                    store.discard(&path)
-                } else {
-                    store.remove(&path)
-                })?;
+                unless_missing(this.store.discard(&this.folder.join(&name)))?;
+            } else if is_old(MANIFEST) {
+                step();
+                unless_missing(this.store.remove(&this.folder.join(&name)))?;
             }
         }
         Ok((this, last.next_offset))
@@ -202,15 +201,10 @@ impl Manifests {
     }
 
     fn highest(&self) -> io::Result<Option<u64>> {
-        Ok(self.numbered(&[MANIFEST])?.into_iter().map(|(_, number)| number).max())
+        Ok(self.store.list(&self.folder)?.iter().filter_map(|it| number_in(it, MANIFEST)).max())
     }
+}
 
-    fn numbered(&self, prefixes: &[&str]) -> io::Result<Vec<(String, u64)>> {
-        let numbered = |name: String| {
-            let rest = prefixes.iter().find_map(|prefix| name.strip_prefix(prefix))?;
-            let number = rest.split('-').next()?.parse().ok()?;
-            Some((name, number))
-        };
-        Ok(self.store.list(&self.folder)?.into_iter().filter_map(numbered).collect())
-    }
+fn number_in(name: &str, prefix: &str) -> Option<u64> {
+    name.strip_prefix(prefix)?.split('-').next()?.parse().ok()
 }

@@ -47,7 +47,7 @@ pub(super) fn append_decimal(bytes: &[u8], scale: i64, out: &mut Vec<u8>) -> Rea
         return Err("it is a decimal of over 512 bytes");
     }
     let is_negative = bytes.first().is_some_and(|byte| *byte >= 0x80);
-    let (mut buffer, long) = (itoa::Buffer::new(), std::cell::OnceCell::new());
+    let mut buffer = itoa::Buffer::new();
     let digits = if bytes.len() <= 16 {
         let number = bytes
             .iter()
@@ -58,7 +58,7 @@ pub(super) fn append_decimal(bytes: &[u8], scale: i64, out: &mut Vec<u8>) -> Rea
         for byte in magnitude.iter_mut().rev().filter(|_| is_negative) {
             (*byte, carry) = (!*byte).overflowing_add(carry.into());
         }
-        long.get_or_init(|| long_digits(magnitude)).as_str()
+        &long_digits(magnitude)
     };
     out.extend(is_negative.then_some(b'-'));
     match scale {

@@ -49,7 +49,6 @@ struct Ticket {
 pub(in crate::handler) struct Bucket {
     name: String,
     clients: Result<Clients, String>,
-
     /// A store's refusal may quote a signed request.
     secrets: Secrets,
     is_trusted: AtomicBool,

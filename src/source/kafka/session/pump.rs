@@ -154,9 +154,10 @@ impl Session {
             self.chores_at = now;
         }
         // A share can be far smaller than one fetch. What flows through it is not stuck.
-        if refused_since.is_none() || *moved >= self.share.records.div_ceil(4).max(FLOWING) {
-            *streak = refused_since.take().map_or(*streak, |_| 0);
+        if refused_since.is_none() {
             *moved = 0;
+        } else if *moved >= self.share.records.div_ceil(4).max(FLOWING) {
+            (*refused_since, *moved, *streak) = (None, 0, 0);
         }
         let patience = match refusal {
             None | Some(Refusal::Early(_)) => {
