@@ -192,7 +192,8 @@ async fn a_held_tick_names_the_job_that_it_waits_for_until_it_runs() {
     topic.fill(0..1, 1);
     let site = Site::of(
         &topic,
-        "triggers.yearly = { cron = '@yearly', wait_for = ['quick', 'archive'], run = 'report' }
+        "[triggers]
+         yearly = { cron = '@yearly', wait_for = ['quick', 'archive'], run = 'report' }
          [jobs]
          quick = { source = { type = 'command', command = 'true', once = true }, handler.type = 'stdout' }
          archive = { source = { type = 'kafka', topics = 'TOPIC' }, handler = { type = 'file', path = 'data', roll.max_age = '1h' } }
