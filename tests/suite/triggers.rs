@@ -201,7 +201,8 @@ async fn a_held_tick_names_the_job_that_it_waits_for_until_it_runs() {
     );
     let copy = site.start().await;
     copy.says("why report", &["Nothing holds it back"]).await;
-    copy.says("fire yearly", &["is held until"]).await;
+    copy.process.logs("assigned job=\":triggers\"").await;
+    copy.run("fire yearly").await.assert(0, "is held until");
     for command in ["status", "why report"] {
         copy.says(command, &["`yearly` holds its tick of", "for `archive` to commit"]).await;
     }

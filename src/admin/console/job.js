@@ -5,7 +5,7 @@ import { chart, tile } from "./charts.js";
 import { card, h, prose } from "./dom.js";
 import * as format from "./format.js";
 import { badge, progress, series } from "./overview.js";
-import { jobPath, loadDeadLetters, state } from "./store.js";
+import { changed, jobPath, loadDeadLetters, state } from "./store.js";
 
 const SKIPPABLE = ["retry", "dead_letter_limit", "outage", "slow_call"];
 
@@ -69,6 +69,7 @@ function deadLetters(job, { filter, dead }) {
     event.preventDefault();
     const given = [...new FormData(event.target)].filter(([, value]) => value.trim());
     Object.assign(state.opened, { filter: Object.fromEntries(given), dead: null });
+    changed();
     loadDeadLetters();
   }
   const input = (name, label, placeholder) => h("label", {}, h("span.label", {}, label), h("input", { name, placeholder, autocomplete: "off" }));

@@ -45,7 +45,7 @@ function render() {
 
 async function navigate() {
   const id = location.hash.match(/^#\/jobs\/([\w.-]+)$/)?.[1];
-  state.opened = id ? { id, filter: {}, dead: null, details: null } : null;
+  state.opened = id ? { id, filter: {}, dead: null, details: null, newest: {} } : null;
   await refresh();
   loadSettings();
   if (state.status?.jobs.some((job) => job.id === id && !job.errand)) loadDeadLetters();

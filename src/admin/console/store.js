@@ -11,7 +11,7 @@ export const state = {
   history: new Map(),
   horizon: 600,
   schedule: null,
-  // The job that is open: its id, its settings, and its dead letters with their filter.
+  // The job that is open: its id, its settings, its dead letters with their filter, and the newest request for each.
   opened: null,
   busy: new Set(),
 };
@@ -80,7 +80,11 @@ export async function refresh({ isBeat = false } = {}) {
 }
 
 async function load(opened, field, path, query) {
-  opened[field] = await ask(jobPath(opened.id, path), { query }).catch((error) => ({ failed: error.message }));
+  const asked = ask(jobPath(opened.id, path), { query }).catch((error) => ({ failed: error.message }));
+  opened.newest[field] = asked;
+  const answer = await asked;
+  // A slow answer to an earlier search must not replace that to the last.
+  if (opened.newest[field] === asked) opened[field] = answer;
   changed();
 }
 
