@@ -62,6 +62,9 @@ pub(crate) enum GroupEvent {
     Committed(Vec<(Origin, Result<(), Code>)>),
     /// The client has learned a new id for a topic, and would read on at its old offsets.
     Recreated,
+    /// A heartbeat of KIP-848 has timed out. librdkafka will not ask again for the assignment
+    /// that its answer may have held.
+    Unanswered,
     Error(Code, String),
 }
 
@@ -110,6 +113,8 @@ impl ClientContext for Context {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
         if tells_of_recreation(message) {
             (self.listener)(GroupEvent::Recreated);
+        } else if message.contains("Timed out ConsumerGroupHeartbeatRequest in flight") {
+            (self.listener)(GroupEvent::Unanswered);
         }
         if matches!(level, RDKafkaLogLevel::Debug) && !self.shared.settings.is_debugging() {
             return;

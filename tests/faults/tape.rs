@@ -131,7 +131,9 @@ impl Tape {
         self.replacements += 1;
         let own = self.shared.iter().filter(|(_, of, _)| of.is_none_or(|of| of == job));
         let mut moods = own.filter(|(.., event)| matches!(event, Event::Upset | Event::Calm));
-        if matches!(moods.next_back(), Some((.., Event::Calm))) {
+        // This one comes a survey or two after its cause.
+        let follows_timeout = why.contains("a heartbeat timed out") && now() - self.unrest < 30_000;
+        if matches!(moods.next_back(), Some((.., Event::Calm))) && !follows_timeout {
             self.complain(format!("{}: with no fault, {why}", job.name()));
         }
     }

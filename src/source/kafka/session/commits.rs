@@ -13,6 +13,7 @@ use crate::record::Origin;
 use crate::source::kafka::partition::Partition;
 
 const RETRY_DELAY: Duration = Duration::from_millis(100);
+const PROMPT: Duration = Duration::from_secs(1);
 const GOAL_INTERVAL: Duration = Duration::from_millis(20);
 /// Unchanged offsets are committed this often, so that the broker never expires them.
 const REFRESH_INTERVAL: Duration = Duration::from_secs(600);
@@ -49,6 +50,10 @@ impl Commits {
 
     pub fn hurry(&mut self, now: Instant) {
         self.due = self.due.min(now);
+    }
+
+    pub fn are_prompt(&self, now: Instant) -> bool {
+        self.failing_since.is_none_or(|since| now < since + PROMPT)
     }
 
     pub fn is_in_flight(&self, origin: &Origin) -> bool {

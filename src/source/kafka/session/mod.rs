@@ -213,6 +213,7 @@ impl Session {
             Event::Group(GroupEvent::Revoke(origins)) => self.revoke(origins, now),
             Event::Group(GroupEvent::Committed(results)) => self.commit_ended(results, now),
             Event::Group(GroupEvent::Recreated) => self.restart_after_loss(now),
+            Event::Group(GroupEvent::Unanswered) => self.watch.unanswered_at = Some(now),
             Event::Group(GroupEvent::Error(code, reason)) => self.group_failed(code, &reason),
             Event::Queue(Signal::Lost(claim, problem)) | Event::Flushed(claim, Err(problem)) => {
                 self.lose(claim, problem, now)

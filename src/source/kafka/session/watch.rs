@@ -18,6 +18,8 @@ const INTERVAL: Duration = Duration::from_secs(9);
 const FAILED_LOOKS: u32 = 6;
 /// The suspicion at which a partition counts as stalled.
 const STALLED: u32 = 4;
+/// How long heartbeats must have been answered again, before a client is replaced for an earlier one.
+const CALM: Duration = Duration::from_secs(3);
 
 /// What has happened since the last look.
 #[derive(Default)]
@@ -44,6 +46,8 @@ pub(super) struct Watch {
     failed_looks: u32,
     /// When it lost its partitions, unless it has been given any since.
     pub dispossessed_at: Option<Instant>,
+    /// When a heartbeat last timed out, unless that is dealt with.
+    pub unanswered_at: Option<Instant>,
 }
 
 impl Watch {
@@ -54,6 +58,7 @@ impl Watch {
             unread: BTreeMap::new(),
             failed_looks: 0,
             dispossessed_at: None,
+            unanswered_at: None,
         }
     }
 }
@@ -72,7 +77,19 @@ impl Session {
         }
     }
 
+    /// Only joining anew is sure to get the assignment that a lost answer held. That waits until
+    /// the drain can commit.
+    fn mind_lost_answers(&mut self, topics: &BTreeMap<String, Topic>, now: Instant) {
+        let is_calm = self.deadline().is_none() && self.commits.are_prompt(now);
+        let is_due = self.watch.unanswered_at.take_if(|at| is_calm && now >= *at + CALM).is_some();
+        let all: usize = topics.values().map(|topic| topic.partitions as usize).sum();
+        if is_due && self.partitions.len() < all {
+            self.replace_client("a heartbeat timed out, and may have given it partitions", now);
+        }
+    }
+
     pub(super) fn look(&mut self, topics: &BTreeMap<String, Topic>, now: Instant) {
+        self.mind_lost_answers(topics, now);
         let has_no_leader = |it: &Origin| {
             topics.get(&it.topic).is_some_and(|topic| topic.leaderless.contains(&it.partition))
         };
