@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from signal import SIGKILL
 from typing import IO, Any
 
@@ -35,6 +36,8 @@ class Process:
 
     def __init__(self, command: Sequence[object], stdout: IO[bytes] | int = subprocess.PIPE):
         self.command = [str(part) for part in command]
+        # A child's peak memory starts at this process's own, so that is set back first.
+        Path("/proc/self/clear_refs").write_text("5")
         self.started = time.monotonic()
         self.child = subprocess.Popen(self.command, stdout=stdout)
         self.limit = threading.Timer(TIME_LIMIT_SECONDS, self.child.kill)

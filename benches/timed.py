@@ -18,20 +18,22 @@ COPIES = 3
 WARM_UP_SECONDS = 8
 PRINTS = 'handler = { type = "stdout", encoding = "value" }'
 
-# When some output was read, by the wall clock.
-Piece = tuple[float, bytes]
+# When some output was read, by the wall clock, and what is kept of it.
+type Piece[T] = tuple[float, T]
 
 
-def listen(copies: list[Process], seconds: float) -> tuple[list[Piece], list[Run]]:
+def listen[T](
+    copies: list[Process], seconds: float, keep: Callable[[bytes], T]
+) -> tuple[list[Piece[T]], list[Run]]:
     """All whole lines that they print in that time."""
-    pieces: list[Piece] = []
+    pieces: list[Piece[T]] = []
 
     def read(copy: Process) -> None:
         assert copy.child.stdout
         rest = b""
         while piece := os.read(copy.child.stdout.fileno(), 1 << 20):
             now, (lines, _, rest) = time.time(), (rest + piece).rpartition(b"\n")
-            pieces.extend([(now, lines)] if lines else [])
+            pieces.extend([(now, keep(lines))] if lines else [])
 
     readers = [threading.Thread(target=read, args=[copy]) for copy in copies]
     for reader in readers:
@@ -54,7 +56,7 @@ class Timed:
         lines = [f'triggers.t{n} = {{ {schedule(n)}, run = "job" }}' for n in range(TRIGGERS)]
         began = time.time() + WARM_UP_SECONDS
         copy = self.run.launch([*lines, f"jobs.job.{PRINTS}"])
-        pieces, [run] = listen([copy], WARM_UP_SECONDS + seconds + 1)
+        pieces, [run] = listen([copy], WARM_UP_SECONDS + seconds + 1, bytes)
         runs = [(at, json.loads(line)) for at, piece in pieces for line in piece.split(b"\n")]
         require(len({it["id"] for _, it in runs}) == len(runs), "no tick came twice")
         times = ((at, datetime.fromisoformat(it["tick"]).timestamp()) for at, it in runs)
@@ -70,8 +72,7 @@ class Timed:
         lines = [source, f"jobs.job.{PRINTS}", f'jobs.job.rate = "{rate}/s"']
         began = time.time() + WARM_UP_SECONDS
         copies = [self.run.launch(lines, app=app) for _ in range(COPIES)]
-        pieces, runs = listen(copies, WARM_UP_SECONDS + seconds)
-        counts = [(at, piece.count(b"\n") + 1) for at, piece in pieces]
+        counts, runs = listen(copies, WARM_UP_SECONDS + seconds, lambda it: it.count(b"\n") + 1)
         total, least_lead, burst = 0, float("inf"), 0.0
         for at, count in counts:
             least_lead = min(least_lead, total / rate - (at - began))
