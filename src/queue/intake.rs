@@ -54,8 +54,9 @@ impl Intake {
             journal: Journal::new(id),
             rate_wanted: Notify::new(),
         });
+        let wall = wall();
         queue.change(|state, now| {
-            let job = JobQueue::new(info.clone(), policy, limits, (now, wall()), fastrand::u64(..));
+            let job = JobQueue::new(info.clone(), policy, limits, (now, wall), fastrand::u64(..));
             job.log_window();
             state.jobs.insert(info.key, job);
         });

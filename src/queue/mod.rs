@@ -203,7 +203,9 @@ impl Queue {
     /// Ends backoffs, lingers, leases and windows on time. It sleeps while nothing is due.
     pub async fn keep_time(self: Arc<Self>) {
         loop {
-            let (expired, alarm) = self.change(|state, now| (state.tick(now, wall()), state.alarm));
+            // Read after `now`, it could be ahead of that, and a `delay` would end early.
+            let wall = wall();
+            let (expired, alarm) = self.change(|state, now| (state.tick(now, wall), state.alarm));
             for work in expired {
                 let ending = Ending::all(work.records.len(), Err(work.timed_out()));
                 self.settle_lease(work, ending, false);
